@@ -1,0 +1,1 @@
+"""Coding agents as durable, sandboxed conversations that never leak a process."""

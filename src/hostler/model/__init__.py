@@ -1,0 +1,1 @@
+"""Events, requests, settings and errors. No IO."""

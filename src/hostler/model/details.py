@@ -1,0 +1,72 @@
+"""What a tool call does or a request asks, in the same terms for every agent."""
+
+from typing import Any
+
+from msgspec import Struct
+
+
+class _Detail(Struct, frozen=True, tag=str.lower):
+    pass
+
+
+class Shell(_Detail, frozen=True):
+    command: str
+
+
+class Edit(_Detail, frozen=True):
+    """A change to files. `diff` is unified, and covers `other_paths` too. A deleted file diffs to `/dev/null`."""
+
+    path: str
+    diff: str
+    other_paths: tuple[str, ...] = ()
+
+
+class Read(_Detail, frozen=True):
+    path: str
+
+
+class Search(_Detail, frozen=True):
+    query: str
+
+
+class Fetch(_Detail, frozen=True):
+    url: str
+
+
+class Delegate(_Detail, frozen=True):
+    """Work handed to a subagent."""
+
+    agent: str
+    description: str
+
+
+class Plain(_Detail, frozen=True):
+    """A call that a label describes, such as loading a skill."""
+
+    label: str
+    icon: str | None = None
+
+
+class Other(_Detail, frozen=True):
+    """A tool that hostler has no terms for, with its input as the agent gave it."""
+
+    input: Any = None
+
+
+ToolDetail = Shell | Edit | Read | Search | Fetch | Delegate | Plain | Other
+
+
+class Option(Struct, frozen=True):
+    label: str
+    description: str = ""
+
+
+class Question(Struct, frozen=True):
+    text: str
+    header: str = ""
+    options: tuple[Option, ...] = ()
+    multiple: bool = False
+
+
+class Questions(_Detail, frozen=True):
+    questions: tuple[Question, ...]

@@ -1,0 +1,132 @@
+"""Every error that hostler raises on purpose. Each has a stable code, so it is the same class over a socket.
+
+A message says what happened, then what to do next.
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False  # `typing` costs the quick commands a tenth of their time
+if TYPE_CHECKING:
+    from hostler.model.events import TurnEnded
+
+
+class HostlerError(Exception):
+    code = "error"
+
+
+class Misuse(HostlerError):
+    """An argument that can never be right."""
+
+    code = "misuse"
+
+
+class BadConfig(Misuse):
+    code = "bad_config"
+
+
+class NotFound(HostlerError):
+    """No conversation, turn or request has that id, or several begin with it."""
+
+    code = "not_found"
+
+
+class Unsupported(HostlerError):
+    """The agent cannot do what was asked."""
+
+    code = "unsupported"
+
+
+class Closed(HostlerError):
+    """The conversation is archived, or its host has shut down."""
+
+    code = "closed"
+
+
+class RequestNotOpen(HostlerError):
+    """The request was already answered, or has expired."""
+
+    code = "request_not_open"
+
+
+class TimedOut(HostlerError):
+    code = "timed_out"
+
+
+class SpawnFailed(HostlerError):
+    """A program could not be started."""
+
+    code = "spawn_failed"
+
+
+class StdinClosed(HostlerError):
+    code = "stdin_closed"
+
+
+class SandboxUnavailable(HostlerError):
+    code = "sandbox_unavailable"
+
+
+class AgentNotFound(HostlerError):
+    code = "agent_not_found"
+
+
+class AgentFailed(HostlerError):
+    """The agent refused a call, or broke its own protocol."""
+
+    code = "agent_failed"
+
+
+class AgentExited(AgentFailed):
+    code = "agent_exited"
+    exit_code: int | None = None
+
+
+class SessionLost(AgentFailed):
+    """The agent has no transcript of the session that it was asked to resume."""
+
+    code = "session_lost"
+
+
+class NotLoggedIn(HostlerError):
+    code = "not_logged_in"
+
+
+class TooLarge(HostlerError):
+    """Input past one of the stated limits."""
+
+    code = "too_large"
+
+
+class StoreFailed(HostlerError):
+    """The store cannot be opened or written, as on a full disk."""
+
+    code = "store_failed"
+
+
+class HomeInUse(HostlerError):
+    """Another host owns this home."""
+
+    code = "home_in_use"
+
+
+class Disconnected(HostlerError):
+    """The daemon cannot be reached, or went away during a call."""
+
+    code = "disconnected"
+
+
+class TurnFailed(HostlerError):
+    """Raised by `hostler.run` for a turn that did not complete."""
+
+    code = "turn_failed"
+    result: TurnEnded
+
+
+def from_code(code: str, message: str) -> HostlerError:
+    """Rebuild an error that crossed a socket."""
+    classes = [HostlerError]
+    for known in classes:
+        if known.code == code:
+            return known(message)
+        classes += known.__subclasses__()
+    return HostlerError(message)

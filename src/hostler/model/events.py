@@ -1,0 +1,190 @@
+"""The events of a conversation. The type `text.delta` is the class `TextDelta`, and so on."""
+
+import re
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from hostler.model.details import Questions, ToolDetail
+from hostler.model.prompts import Attachment
+
+Status = Literal["completed", "failed", "stopped", "interrupted"]
+RequestKind = Literal["permission", "question"]
+Outcome = Literal["allowed", "denied", "answered", "expired"]
+
+
+class Spend(Struct, frozen=True):
+    """Tokens and money. `input_tokens` leaves out cache reads, and `output_tokens` includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_input_tokens: int = 0
+    cost_usd: float | None = None  # None where the agent reports no cost
+
+    def __add__(self, other: "Spend") -> "Spend":
+        costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
+        return Spend(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_input_tokens + other.cached_input_tokens,
+            sum(costs) if costs else None,
+        )
+
+
+class Failure(Struct, frozen=True):
+    """Why a turn did not complete. `code` is that of a `HostlerError`, or `model_failed`."""
+
+    code: str
+    message: str
+    exit_code: int | None = None
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def _dotted(class_name: str) -> str:
+    return ".".join(re.findall("[A-Z][a-z]+", class_name)).lower()
+
+
+class BaseEvent(Struct, frozen=True, kw_only=True, tag=_dotted):
+    """The envelope. A translator leaves it empty, and the host fills it in when it stores the event."""
+
+    seq: int = 0
+    time: str = ""
+    conversation: str = ""
+    turn: int | None = None
+
+
+class TurnStarted(BaseEvent, frozen=True):
+    origin: Literal["user", "agent"]
+
+
+class UserMessage(BaseEvent, frozen=True):
+    """`item` is the id that the agent knows the message by, and `message_id` is the caller's own."""
+
+    item: str
+    text: str
+    attachments: tuple[Attachment, ...] = ()
+    message_id: str | None = None
+
+
+class TextDelta(BaseEvent, frozen=True):
+    item: str
+    text: str
+
+
+class ReasoningDelta(BaseEvent, frozen=True):
+    item: str
+    text: str
+
+
+class TextRetracted(BaseEvent, frozen=True):
+    """What `item` has streamed so far is void, as when the model's stream is cut and begun again."""
+
+    item: str
+
+
+class ToolStarted(BaseEvent, frozen=True):
+    item: str
+    name: str
+    detail: ToolDetail
+
+
+class ToolOutput(BaseEvent, frozen=True):
+    item: str
+    text: str
+
+
+class ToolEnded(BaseEvent, frozen=True):
+    """`output` is the whole output. `detail` is set where the agent knows more by now, such as an edit's real diff."""
+
+    item: str
+    status: Status
+    output: str = ""
+    error: str | None = None
+    detail: ToolDetail | None = None
+
+
+class RequestOpened(BaseEvent, frozen=True):
+    """`name` is the tool that wants to run, and `item` its call where the agent names it."""
+
+    request: str
+    kind: RequestKind
+    detail: ToolDetail | Questions
+    name: str = ""
+    item: str | None = None
+
+
+class RequestClosed(BaseEvent, frozen=True):
+    request: str
+    outcome: Outcome
+    answers: tuple[tuple[str, ...], ...] = ()
+
+
+class Step(Struct, frozen=True):
+    text: str
+    status: Literal["pending", "in_progress", "completed", "cancelled"]
+    done: bool
+
+
+class Plan(BaseEvent, frozen=True):
+    """The agent's whole to-do list. It replaces the one before."""
+
+    steps: tuple[Step, ...]
+
+
+class Usage(BaseEvent, frozen=True):
+    """What the turn has spent so far, and how full the model's context is."""
+
+    usage: Spend
+    context_used: int | None = None
+    context_max: int | None = None
+
+
+class Compaction(BaseEvent, frozen=True):
+    status: Literal["loading", "completed"]
+    trigger: Literal["manual", "auto"]
+
+
+class Notice(BaseEvent, frozen=True):
+    """Something that the user should know, and that does not end the turn. A `retry` has its `attempt`."""
+
+    kind: Literal["retry", "denied", "untrusted", "context_rebuilt", "warning"]
+    text: str
+    attempt: int | None = None
+
+
+class Raw(BaseEvent, frozen=True):
+    """A native frame that the translator does not know."""
+
+    frame: Any
+
+
+class TurnEnded(BaseEvent, frozen=True):
+    """`text` is the agent's last message, and `denied` describes each request that was refused."""
+
+    status: Status
+    text: str = ""
+    error: Failure | None = None
+    usage: Spend = Spend()
+    denied: tuple[str, ...] = ()
+
+
+Event = (
+    TurnStarted
+    | UserMessage
+    | TextDelta
+    | ReasoningDelta
+    | TextRetracted
+    | ToolStarted
+    | ToolOutput
+    | ToolEnded
+    | RequestOpened
+    | RequestClosed
+    | Plan
+    | Usage
+    | Compaction
+    | Notice
+    | Raw
+    | TurnEnded
+)
