@@ -1,0 +1,126 @@
+"""The contract between the host and an agent.
+
+The host owns the process, the turn, the open requests and every deadline of a stop. A driver only speaks.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import ClassVar
+
+from msgspec import Struct
+
+from hostler.agents.signals import Emit
+from hostler.execution.policy import Access
+from hostler.model.errors import TimedOut
+from hostler.model.events import UserMessage
+from hostler.model.prompts import Reply
+from hostler.model.settings import Settings
+
+Env = Mapping[str, str]
+
+STEP_SECONDS = 30
+
+
+@asynccontextmanager
+async def step(awaited: str, seconds: float = STEP_SECONDS) -> AsyncIterator[None]:
+    """Give one step its whole budget. `awaited` completes "Waited 30 s for ..."."""
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise TimedOut(f"Waited {seconds:g} s for {awaited}. Send the prompt again, or run `hostler doctor`.") from None
+
+
+class Login(Struct, frozen=True):
+    """The credential that the agent will use."""
+
+    kind: str | None  # such as "subscription" or "API key (ANTHROPIC_API_KEY)"; None if hostler can see none
+    variables: tuple[str, ...] = ()  # globs of the secret-looking variables that it needs
+    withheld: tuple[str, ...] = ()  # globs of the caller's variables that would override it
+    paths: tuple[Path, ...] = ()  # hidden stores that it needs to read, such as ~/.aws
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    cwd: Path
+    env: Env
+    settings: Settings
+    session: str | None  # to resume
+    cache: Path | None  # writable, kept for this agent and workspace; None without a sandbox
+
+
+class Invocation(Struct, frozen=True, kw_only=True):
+    """What a driver adds to the agent's command, environment and sandbox policy."""
+
+    args: Sequence[str]
+    env: Env = {}
+    paths: Mapping[Path, Access] = {}
+
+
+class Driver(ABC):
+    """Speaks to one agent process. If that process exits, the host cancels whichever call is under way."""
+
+    def __init__(self, launch: Launch, write: Callable[[bytes], None], emit: Emit) -> None:
+        self.launch = launch
+        self.write = write  # to the agent's stdin
+        self.emit = emit
+
+    @abstractmethod
+    def invocation(self) -> Invocation:
+        """Called once, before the spawn. It may make the directories that the agent needs."""
+
+    @abstractmethod
+    def receive(self, line: bytes) -> None:
+        """One line of stdout. The host logs a line that raises, such as a launcher's banner, and goes on."""
+
+    @abstractmethod
+    async def start(self) -> str:
+        """Shake hands, each step under `step`, and return the native session's id. May raise `SessionLost`."""
+
+    @abstractmethod
+    async def prompt(self, message: UserMessage) -> None:
+        """Hand over a prompt. Unless this raises, one `Finished` follows."""
+
+    @abstractmethod
+    async def abort(self) -> None:
+        """Stop the run and its commands, and void its requests. A run then ends in `Finished`; idle is no error."""
+
+    @abstractmethod
+    async def reply(self, key: str, reply: Reply) -> None:
+        """Answer an `Asked`, for one use: the host remembers what is always allowed."""
+
+    async def watch(self) -> None:
+        """Runs beside the process, for an agent with a second channel. If it raises, the process is ended."""
+        return
+
+    async def close(self) -> None:
+        """Last words before the process is ended, such as deleting a session that is not persistent."""
+        return
+
+
+class Agent(ABC):
+    """One kind of agent. Every host imports this part, so it stays light and imports its driver on demand."""
+
+    title: ClassVar[str]
+    program: ClassVar[str]
+    package: ClassVar[str]  # its makers' own, on npm
+    tested_version: ClassVar[str]
+    login_command: ClassVar[str]
+    enclosing: ClassVar[tuple[str, ...]]  # globs of the variables that it sets for its own commands
+    message_prefix: ClassVar[str] = ""  # what its message ids begin with; a UUID follows
+
+    @abstractmethod
+    def state(self, env: Env) -> Sequence[Path]:
+        """Where it keeps logins and transcripts. Other agents find these paths hidden."""
+
+    @abstractmethod
+    def login(self, env: Env, configured: Collection[str], model: str | None) -> Login:
+        """Judge from the whole environment and the agent's files; `configured` names the variables set on purpose.
+
+        Raises `NotLoggedIn`, naming the variable, where the agent's settings call for one that is not set.
+        """
+
+    @abstractmethod
+    def driver(self, launch: Launch, write: Callable[[bytes], None], emit: Emit) -> Driver: ...

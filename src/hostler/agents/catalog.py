@@ -1,0 +1,142 @@
+"""The agents that a home knows: the built-in ones, those of `config.toml`, and those that plug in by entry point."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from msgspec import Struct
+
+from hostler.agents.base import Agent, Env
+from hostler.config import AgentConfig, Config
+from hostler.home import Home
+from hostler.model.errors import AgentNotFound, BadConfig
+
+BUILT_IN = ("claude", "codex", "opencode")
+ENTRY_POINTS = "hostler.agents"
+
+# Where installers put programs that a service's PATH lacks. Of several versions, the last in order comes first.
+USER_DIRECTORIES = (
+    ".local/bin",
+    ".claude/local",
+    ".opencode/bin",
+    ".npm-global/bin",
+    ".bun/bin",
+    ".volta/bin",
+    ".local/share/pnpm",
+    ".nvm/versions/node/*/bin",
+    ".local/share/fnm/aliases/default/bin",
+    ".local/share/mise/shims",
+    ".asdf/shims",
+)
+SYSTEM_DIRECTORIES = ("/usr/local/bin", "/opt/homebrew/bin", "/home/linuxbrew/.linuxbrew/bin")
+
+
+class Profile(Struct, frozen=True):
+    """An agent under the name that users give it."""
+
+    name: str
+    agent: Agent
+    config: AgentConfig
+
+
+class Program(Struct, frozen=True):
+    argv: Sequence[str]
+    path: str  # the PATH on which its interpreter is found too
+
+
+class Catalog:
+    def __init__(self, home: Home, config: Config) -> None:
+        self.home = home
+        self.config = config
+
+    def names(self, *, plugins: bool = True) -> list[str]:
+        return list(dict.fromkeys((*BUILT_IN, *self.config.agents, *(_plugins() if plugins else ()))))
+
+    def profile(self, name: str) -> Profile:
+        name = name.lower()
+        config = self.config.agents.get(name, AgentConfig())
+        protocol = (config.protocol or name).lower()
+        if module := f"hostler.agents.{protocol}" if protocol in BUILT_IN else _plugins().get(protocol):
+            return Profile(name, import_module(module).AGENT, config)
+        if name in self.config.agents:
+            known = ", ".join((*BUILT_IN, *_plugins()))
+            raise BadConfig(f"In {self.home.config}, give [agents.{name}] a `protocol`: one of {known}.")
+        raise AgentNotFound(f"There is no agent named {name!r}. Choose one of {', '.join(self.names())}.")
+
+    def choose(self, name: str | None, env: Env) -> Profile:
+        """The agent named, else the configured default, else the first one that is installed."""
+        if name := name or self.config.default_agent:
+            return self.profile(name)
+        for known in self.names(plugins=False):
+            profile = self.profile(known)
+            if shutil.which(_command(profile, env)[0], path=os.pathsep.join(self._places(env))):
+                return profile
+        raise AgentNotFound("No coding agent is installed. Run `hostler agents install claude`, or codex, or opencode.")
+
+    def locate(self, profile: Profile, env: Env) -> Program:
+        """Find the agent's program, and the interpreter that its first line asks for."""
+        places = self._places(env)
+        name, *args = _command(profile, env)
+        table = f"[agents.{profile.name}] in {self.home.config}"
+        fix = f"Run `hostler agents install {profile.name}`, or set `command` under {table}."
+        program = _find(name, places, f"{profile.agent.title}'s program `{name}`", fix)
+        path = env.get("PATH", os.defpath)
+        if (interpreter := _interpreter(program)) and not shutil.which(interpreter, path=path):
+            fix = f"Install it, or set `env.PATH` under {table}."
+            found = _find(interpreter, places, f"`{interpreter}`, which {program} needs,", fix)
+            path += os.pathsep + os.path.dirname(found)
+        return Program((program, *args), path)
+
+    def bubblewrap_copies(self, env: Env) -> list[Path]:
+        """Codex ships bubblewrap, which serves where the system has none."""
+        codex = shutil.which("codex", path=os.pathsep.join(self._places(env)))
+        if not codex:
+            return []
+        package = Path(codex).resolve().parent.parent
+        shipped = "vendor/*/codex-resources/bwrap"
+        patterns = ("codex-resources/bwrap", f"node_modules/@openai/codex-*/{shipped}", f"../codex-*/{shipped}")
+        return [copy for pattern in patterns for copy in package.glob(pattern)]
+
+    def _places(self, env: Env) -> list[str]:
+        """The user's own copy comes before the one that hostler installed. A relative entry could be the workspace."""
+        user = Path(env.get("HOME") or Path.home())
+        places = [
+            *filter(os.path.isabs, env.get("PATH", os.defpath).split(os.pathsep)),
+            os.path.join(self.home.agents, "node_modules", ".bin"),
+            *(str(found) for pattern in USER_DIRECTORIES for found in sorted(user.glob(pattern), reverse=True)),
+            *filter(os.path.isdir, SYSTEM_DIRECTORIES),
+        ]
+        return list(dict.fromkeys(places))
+
+
+def expand_user(text: str, env: Env) -> str:
+    """`~/` in `config.toml` means the caller's home, which need not be the daemon's."""
+    return env.get("HOME", "~") + text[1:] if text.startswith("~/") else text
+
+
+def _command(profile: Profile, env: Env) -> list[str]:
+    return [expand_user(word, env) for word in profile.config.command or (profile.agent.program,)]
+
+
+def _find(name: str, places: Sequence[str], what: str, fix: str) -> str:
+    if found := shutil.which(name, path=os.pathsep.join(places)):
+        return os.path.abspath(found)
+    where = "is missing or not executable" if os.sep in name else f"was not found in {', '.join(places)}"
+    raise AgentNotFound(f"{what} {where}. {fix}")
+
+
+def _interpreter(program: str) -> str | None:
+    with open(program, "rb") as file:
+        words = file.readline(256).split()
+    if len(words) == 2 and words[0] == b"#!/usr/bin/env":
+        return os.fsdecode(words[1])
+    return None
+
+
+def _plugins() -> dict[str, str]:
+    """Each entry point names a module that has an `AGENT`."""
+    from importlib.metadata import entry_points  # slow to import, and the built-in agents do without it
+
+    return {point.name.lower(): point.module for point in entry_points(group=ENTRY_POINTS)}

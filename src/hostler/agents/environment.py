@@ -1,0 +1,56 @@
+"""Which of a caller's environment variables reach an agent."""
+
+import os
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from hostler.agents.base import Env, Login
+from hostler.agents.catalog import Profile, expand_user
+from hostler.model.errors import NotLoggedIn
+from hostler.model.settings import Settings
+
+_SECRET_NAME = re.compile(
+    r"SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|(TOKEN|API_?KEY|ACCESS_KEY_ID)$|(^|_)(KEYS?|TOKEN|AUTH|PASS|PAT|DSN|COOKIE)(_|$)"
+    r"|_PWD$|WEBHOOK",
+    re.IGNORECASE,
+)
+_URL_WITH_PASSWORD = re.compile(r"://[^/@\s:]*:[^/@\s]+@")
+# These look secret and are not, or carry the only way to the model. git refuses to run without its numbered keys.
+_NEEDED = ("*_PROXY", "*_proxy", "GIT_CONFIG_KEY_*", "GIT_CONFIG_VALUE_*")
+
+
+def agent_environment(profile: Profile, caller: Env, settings: Settings, enclosing: Iterable[str]) -> tuple[Env, Login]:
+    """The caller's variables, less hostler's, an enclosing agent's and needless secrets, plus the configured ones."""
+    configured = configured_variables(profile, caller) | settings.env
+    login = profile.agent.login({**base_environment(caller), **configured}, configured.keys(), settings.model)
+    left_out = ("HOSTLER_*", "PWD", "OLDPWD", *enclosing, *login.withheld)
+    needed = (*_NEEDED, *login.variables)
+    inherited = {
+        name: value
+        for name, value in base_environment(caller).items()
+        if not _matches(name, left_out) and (not _looks_secret(name, value) or _matches(name, needed))
+    }
+    for name in profile.config.pass_env:
+        if name not in configured and "*" not in name:
+            raise NotLoggedIn(f"{name} is not set, and [agents.{profile.name}] lists it in `pass_env`. Export it.")
+    return inherited | configured, login
+
+
+def base_environment(caller: Env) -> dict[str, str]:
+    """A service may run with neither of these."""
+    return {"HOME": os.path.expanduser("~"), "PATH": os.defpath, **caller}
+
+
+def configured_variables(profile: Profile, caller: Env) -> dict[str, str]:
+    """What `config.toml` passes on or sets for this agent."""
+    passed = {name: value for name, value in caller.items() if _matches(name, profile.config.pass_env)}
+    return passed | {name: expand_user(value, caller) for name, value in profile.config.env.items()}
+
+
+def _looks_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_NAME.search(name) or _URL_WITH_PASSWORD.search(value))
+
+
+def _matches(name: str, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs)

@@ -1,0 +1,67 @@
+"""What a translator tells the host: events to store as they are, and facts for the host to act on."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from hostler.model import events
+from hostler.model.details import Questions, ToolDetail
+from hostler.model.events import Failure, Spend
+
+
+class Asked(Struct, frozen=True):
+    """The agent waits for a reply under `key`. A subagent's request may outlive the turn."""
+
+    key: str
+    name: str
+    detail: ToolDetail | Questions
+    item: str | None = None
+    by_subagent: bool = False
+
+
+class Withdrawn(Struct, frozen=True):
+    """The agent no longer waits for a reply under `key`."""
+
+    key: str
+
+
+class Spent(Struct, frozen=True):
+    """Spending since the last `Spent`. A context figure of `None` leaves the last one standing."""
+
+    usage: Spend
+    context_used: int | None = None
+    context_max: int | None = None
+
+
+class Woke(Struct, frozen=True):
+    """The agent began to work with no prompt. A prompt that arrives meanwhile shares the one `Finished`."""
+
+
+class Finished(Struct, frozen=True):
+    """The agent is ready for the next prompt. It comes once for each run, after all of that run's output."""
+
+    status: Literal["completed", "failed", "stopped"]
+    error: Failure | None = None
+
+
+class Background(Struct, frozen=True):
+    """Whether commands or subagents go on between turns. While they do, the process is not released."""
+
+    active: bool
+
+
+Content = (
+    events.TextDelta
+    | events.ReasoningDelta
+    | events.TextRetracted
+    | events.ToolStarted
+    | events.ToolOutput
+    | events.ToolEnded
+    | events.Plan
+    | events.Compaction
+    | events.Notice
+    | events.Raw
+)
+Signal = Content | Asked | Withdrawn | Spent | Woke | Finished | Background
+Emit = Callable[[Sequence[Signal]], None]

@@ -1,0 +1,36 @@
+"""Where hostler keeps things. Plain strings, because `pathlib` is slow to import and every command starts here."""
+
+import os
+
+
+class Home:
+    """`path`, else `$HOSTLER_HOME`, else the platform's directories."""
+
+    def __init__(self, path: "str | os.PathLike[str] | None" = None) -> None:
+        if chosen := path or os.environ.get("HOSTLER_HOME"):
+            self.path = self.config_directory = os.path.abspath(os.path.expanduser(chosen))
+        else:
+            import platformdirs
+
+            self.path = platformdirs.user_data_dir("hostler")
+            self.config_directory = platformdirs.user_config_dir("hostler")
+        self.config = os.path.join(self.config_directory, "config.toml")
+        self.store = os.path.join(self.path, "store.db")
+        self.lock = os.path.join(self.path, "lock")
+        self.socket = os.path.join(self.path, "daemon.sock")
+        self.log = os.path.join(self.path, "daemon.log")
+        self.agents = os.path.join(self.path, "agents")
+        self.caches = os.path.join(self.path, "caches")
+        self.markers = os.path.join(self.path, "markers")
+
+    def create(self) -> None:
+        """Make the directory, readable by the user alone."""
+        try:
+            os.makedirs(self.path, exist_ok=True)
+            os.chmod(self.path, 0o700)
+        except OSError as error:
+            from hostler.model.errors import StoreFailed
+
+            raise StoreFailed(
+                f"Cannot use {self.path} as hostler's home: {error.strerror}. Set HOSTLER_HOME to a directory of yours."
+            ) from error

@@ -1,0 +1,1 @@
+"""Line framing and JSON-RPC, for the agents and the daemon alike."""

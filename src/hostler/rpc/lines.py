@@ -1,0 +1,24 @@
+"""Records that end in a line feed, and in nothing else."""
+
+from hostler.model.errors import TooLarge
+
+MAX_LINE = 128 * 2**20
+
+
+class LineSplitter:
+    def __init__(self, source: str, limit: int = MAX_LINE) -> None:
+        self._source = source
+        self._limit = limit
+        self._partial = bytearray()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """The lines that `data` completes, without their line feeds."""
+        *lines, rest = data.split(b"\n")
+        if len(self._partial) + len(lines[0] if lines else rest) > self._limit:
+            self._partial.clear()
+            raise TooLarge(f"{self._source} sent one message of more than {self._limit / 2**20:g} MiB, the limit.")
+        if lines and self._partial:
+            lines[0] = b"".join((self._partial, lines[0]))
+            self._partial.clear()
+        self._partial += rest
+        return lines
