@@ -1,0 +1,1 @@
+"""The model APIs, one codec each, without IO."""

@@ -1,0 +1,29 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from hostler.model.errors import SandboxUnavailable
+from hostler.testing import loopback_only
+
+pytest_plugins = ["pytester"]
+
+AGENTS = ["claude", "codex", "opencode"]
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=50, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    (programs,) = config.getini("hostler_programs")
+    if missing := [agent for agent in AGENTS if not (programs / agent).exists()]:
+        raise pytest.UsageError(f"The tests need {', '.join(missing)} in {programs}. Run `make test` to install them.")
+    try:
+        loopback_only()
+    except SandboxUnavailable as error:
+        raise pytest.UsageError(f"The tests run offline. {error}") from error
+
+
+@pytest.fixture(params=AGENTS)
+def agent(request):
+    return request.param
