@@ -1,0 +1,116 @@
+"""The sandbox on Linux: finding bubblewrap, writing its command line, and explaining its failures."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from hostler.execution.layout import follow, inside, lay_out, writable_places
+from hostler.execution.policy import Access, Policy
+from hostler.model.errors import SandboxUnavailable
+from hostler.process.lifeline import KEEPER_PATHS, Wrapper
+
+WAY_OUT = "To run the agent without a sandbox, pass `--sandbox off`."
+INSTALL = "Install the `bubblewrap` package, as with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`."
+FRESH = {"/dev": "--dev", "/proc": "--proc"}
+CAP_SYS_ADMIN = 21
+
+# These let root work on other users' files. None of them undoes a mount, or writes through a read-only one.
+ROOT_KEEPS = ("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER")
+
+# A kernel setting, the value with which it blocks bubblewrap, and what to tell the user.
+BLOCKING_SETTINGS = (
+    (
+        "kernel/apparmor_restrict_unprivileged_userns",
+        "1",
+        "AppArmor restricts user namespaces. Give bubblewrap an AppArmor profile that allows `userns`, "
+        "or run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`.",
+    ),
+    (
+        "kernel/unprivileged_userns_clone",
+        "0",
+        "User namespaces are turned off. Run `sudo sysctl kernel.unprivileged_userns_clone=1`.",
+    ),
+    (
+        "user/max_user_namespaces",
+        "0",
+        "User namespaces are turned off. Run `sudo sysctl user.max_user_namespaces=15000`.",
+    ),
+)
+BLOCKED_OTHERWISE = (
+    "User namespaces are blocked here, as they are in most containers. Start a container with "
+    "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`."
+)
+SIGNS_OF_A_BLOCK = ("namespace", "uid map", "gid map", "mount proc", "make / slave", "pivot_root", "not permitted")
+
+
+def find(fallbacks: Sequence[Path], policy: Policy) -> Path:
+    """The first copy that an agent under `policy` could not have written."""
+    if sys.platform != "linux":
+        raise SandboxUnavailable(f"hostler's sandbox needs Linux, and this is {sys.platform}. {WAY_OUT}")
+    on_path = [f"{directory}/bwrap" for directory in os.get_exec_path() if os.path.isabs(directory)]
+    writable = writable_places(policy)
+    problem = "is not installed"
+    for candidate in (*on_path, *map(str, fallbacks)):
+        if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
+            route = follow(candidate)
+            if not any(place in writable or inside(place, writable) for place in (route.real, *route.links)):
+                return Path(route.real)
+            problem = f"was found only where the agent can write ({candidate})"
+    raise SandboxUnavailable(f"The sandbox needs bubblewrap, which {problem}. {INSTALL} {WAY_OUT}")
+
+
+@contextmanager
+def wrapper(program: Path, policy: Policy) -> Iterator[Wrapper]:
+    """The command that enforces `policy`. Its descriptors stay open for the block."""
+    layout = lay_out(policy, KEEPER_PATHS)
+    # No --die-with-parent: the keeper sees the owner die, and gives the tree its grace period.
+    argv = [str(program), "--unshare-pid", "--as-pid-1", "--unshare-ipc", "--cap-drop", "ALL", *_root_options()]
+    seal: list[str] = []
+    empty_files: list[int] = []
+    try:
+        for path, access in layout.mounts.items():
+            if path in FRESH:
+                argv += [FRESH[path], path]
+            elif access is Access.READ:
+                argv += ["--ro-bind", path, path]
+            elif access is Access.WRITE:
+                argv += ["--bind", path, path]
+            elif os.path.exists(path) and not os.path.isdir(path):
+                empty_files.append(os.open(os.devnull, os.O_RDONLY))
+                argv += ["--ro-bind-data", str(empty_files[-1]), path]
+            else:
+                argv += ["--tmpfs", path]
+                if access is Access.HIDDEN:
+                    seal += ["--remount-ro", path]  # last, as the mount points below it have yet to be made
+        for link, target in layout.links.items():
+            argv += ["--symlink", target, link]
+        yield Wrapper([*argv, *seal, "--"], empty_files)
+    finally:
+        for fd in empty_files:
+            os.close(fd)
+
+
+def explain(program: Path, output: str) -> SandboxUnavailable:
+    advice = "Check that it is a working bubblewrap, and the paths that it names."
+    if any(sign in output for sign in SIGNS_OF_A_BLOCK):
+        causes = (cause for name, value, cause in BLOCKING_SETTINGS if _setting(name) == value)
+        advice = next(causes, BLOCKED_OTHERWISE)
+    return SandboxUnavailable(f"{program} could not start the sandbox ({output}). {advice} {WAY_OUT}")
+
+
+def _root_options() -> list[str]:
+    if os.getuid() != 0:
+        return []
+    options = [word for capability in ROOT_KEEPS for word in ("--cap-add", capability)]
+    effective = Path("/proc/self/status").read_bytes().partition(b"\nCapEff:")[2].split()[0]
+    # bubblewrap assumes that root needs no user namespace, but a container's root does.
+    return options if int(effective, 16) >> CAP_SYS_ADMIN & 1 else [*options, "--unshare-user"]
+
+
+def _setting(name: str) -> str | None:
+    try:
+        return Path("/proc/sys", name).read_text().strip()
+    except OSError:
+        return None

@@ -1,0 +1,126 @@
+"""Turns a policy into the mounts that enforce it, on the file system as it is now.
+
+Paths here are strings, as `pathlib` would take longer than the sandbox takes to start.
+"""
+
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from hostler.execution.policy import Access, Policy
+
+MASKS = (Access.HIDDEN, Access.PRIVATE)
+MAX_LINKS = 40  # as in the kernel
+
+
+class Route(Struct, frozen=True):
+    """Where a path leads, and the real places of the symlinks on the way."""
+
+    real: str
+    links: list[str]
+
+
+class Layout(Struct, frozen=True):
+    mounts: dict[str, Access]  # real paths, each after those above it
+    links: dict[str, str]  # symlinks that a mask covers but a rule needs, and their targets
+
+
+def follow(path: Path | str) -> Route:
+    real, links = "", list[str]()
+    pending = os.fspath(path if os.path.isabs(path) else Path(path).absolute()).split("/")[::-1]
+    while pending:
+        name = pending.pop()
+        if name == "..":
+            real = real.rpartition("/")[0]
+        elif name not in ("", "."):
+            step = f"{real}/{name}"
+            if len(links) < MAX_LINKS and os.path.islink(step):
+                target = os.readlink(step)
+                links.append(step)
+                pending += target.split("/")[::-1]
+                real = "" if target.startswith("/") else real
+            else:
+                real = step
+    return Route(real or "/", links)
+
+
+def parents(path: str) -> Iterator[str]:
+    while path != "/":
+        path = path.rpartition("/")[0] or "/"
+        yield path
+
+
+def inside(path: str, directories: Collection[str]) -> bool:
+    return any(parent in directories for parent in parents(path))
+
+
+def inherited(path: str, rules: Mapping[str, Access]) -> Access:
+    """The access to `path` if it had no rule of its own."""
+    return next((rules[parent] for parent in parents(path) if parent in rules), Access.READ)
+
+
+def writable_places(policy: Policy) -> set[str]:
+    return {follow(path).real for path, access in policy.paths.items() if access is Access.WRITE}
+
+
+def lay_out(policy: Policy, needed: Iterable[str]) -> Layout:
+    """`needed` are real paths that must be readable, and no more, whatever lies above them."""
+    rules, links = _resolve(policy)
+    for path in needed:
+        rules.setdefault(path, Access.READ)
+
+    mounts = {"/": rules.pop("/", Access.READ), "/dev": Access.PRIVATE, "/proc": Access.PRIVATE}
+    for path, access in sorted(rules.items()):
+        around = inherited(path, mounts)
+        if path in mounts or (access is around and access in (Access.READ, Access.HIDDEN)):
+            continue
+        if access is Access.PRIVATE and around not in MASKS:
+            with suppress(OSError):
+                os.makedirs(path, 0o700)
+        if not (_mountable(path) or (access is Access.PRIVATE and around in MASKS)):
+            continue
+        if around is Access.WRITE:
+            # A mount point cannot be renamed, but a directory above it could be, and a forgery put in its place.
+            for parent in parents(path):
+                if parent in mounts:
+                    break
+                mounts[parent] = Access.WRITE
+        mounts[path] = access
+    covered = {link: follow(link).real for link in links if inherited(link, mounts) in MASKS}
+    return Layout(dict(sorted(mounts.items())), covered)
+
+
+def _resolve(policy: Policy) -> tuple[dict[str, Access], set[str]]:
+    """The rules by real path, and the symlinks that lead to what they expose."""
+    writable = writable_places(policy)
+    rules: dict[str, Access] = {}
+    links: set[str] = set()
+    suspect: list[tuple[str, Access]] = []
+    for path, access in policy.paths.items():
+        route = follow(path)
+        if any(inside(link, writable) for link in route.links):
+            suspect.append((route.real, access))
+        elif access is Access.PRIVATE or os.path.exists(route.real):
+            rules[route.real] = access
+            if access is not Access.HIDDEN:
+                links.update(link for link in route.links if not link.startswith(("/dev/", "/proc/")))
+    # An agent may have planted these links, so their rules can only take access away.
+    for real, access in suspect:
+        if access in MASKS:
+            rules[real] = Access.HIDDEN
+        elif access is Access.READ and rules.get(real, inherited(real, rules)) is Access.WRITE:
+            rules[real] = Access.READ
+    return rules, links
+
+
+def _mountable(path: str) -> bool:
+    """Devices are left alone: a history file is often a link to /dev/null."""
+    try:
+        mode = os.lstat(path).st_mode
+    except OSError:
+        return False
+    return not (stat.S_ISCHR(mode) or stat.S_ISLNK(mode))

@@ -1,0 +1,71 @@
+"""Runs commands on this machine."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+
+from hostler.execution import bubblewrap as bwrap
+from hostler.execution.policy import Policy
+from hostler.model.errors import SpawnFailed
+from hostler.process import Command, Process, open_process
+from hostler.process.lifeline import KeeperFailed
+from hostler.process.markers import end_marked, new_marker
+
+
+class LocalExecutor:
+    """`markers` is a directory in which to record unsandboxed trees for `sweep`.
+
+    `bubblewrap` lists copies of that program to use when PATH has none.
+    """
+
+    def __init__(self, markers: Path | None = None, bubblewrap: Sequence[Path] = ()) -> None:
+        self._markers = markers
+        self._bubblewrap = bubblewrap
+
+    def spawn(self, command: Command, policy: Policy | None = None) -> AbstractAsyncContextManager[Process]:
+        return self._unsandboxed(command) if policy is None else self._sandboxed(command, policy)
+
+    def check_sandbox(self) -> Path:
+        """Find bubblewrap, without trying it. Raises `SandboxUnavailable`."""
+        return bwrap.find(self._bubblewrap, Policy({}))
+
+    def sweep(self) -> None:
+        """End the trees whose owner and keeper were both killed. Call it before anyone spawns with these markers."""
+        if self._markers and (records := list(self._markers.glob("*"))):
+            end_marked({record.name for record in records})
+            for record in records:
+                record.unlink()
+
+    @asynccontextmanager
+    async def _sandboxed(self, command: Command, policy: Policy) -> AsyncIterator[Process]:
+        program = bwrap.find(self._bubblewrap, policy)
+        async with AsyncExitStack() as stack:
+            try:
+                with bwrap.wrapper(program, policy) as wrapper:
+                    process = await stack.enter_async_context(open_process(command, wrapper))
+            except KeeperFailed as error:
+                raise bwrap.explain(program, error.output) from None
+            yield process
+
+    @asynccontextmanager
+    async def _unsandboxed(self, command: Command) -> AsyncIterator[Process]:
+        with self._recorded_marker() as marker:
+            async with open_process(command, marker) as process:
+                yield process
+
+    @contextmanager
+    def _recorded_marker(self) -> Iterator[str]:
+        marker = new_marker()
+        if self._markers is None:
+            yield marker
+            return
+        record = self._markers / marker
+        try:
+            self._markers.mkdir(0o700, parents=True, exist_ok=True)
+            record.touch(0o600)
+        except OSError as error:
+            raise SpawnFailed(f"Cannot record a new process in {self._markers}: {error.strerror}.") from error
+        try:
+            yield marker
+        finally:
+            record.unlink(missing_ok=True)

@@ -1,0 +1,15 @@
+"""What to run."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+
+class Command(Struct, frozen=True):
+    argv: Sequence[str]
+    cwd: Path
+    env: Mapping[str, str]  # the whole environment; argv[0] is looked up on its PATH
+    stdin: bool = False
+    pty: tuple[int, int] | None = None  # rows and columns; a PTY always takes input
+    pass_fds: Sequence[int] = ()  # inherited under the same numbers

@@ -1,0 +1,180 @@
+"""The owner's side of a keeper: starts it, and holds the socket whose end stops the tree."""
+
+import asyncio
+import marshal
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+
+from hostler.model.errors import SpawnFailed
+from hostler.process import keeper, markers
+from hostler.process.command import Command
+
+# Not a virtual environment's interpreter, which reads a configuration that may lie in a workspace.
+INTERPRETER = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+SCRIPT = os.path.realpath(keeper.__file__)
+KEEPER_PATHS = (os.path.realpath(sys.base_prefix), INTERPRETER, SCRIPT)
+
+
+class Wrapper(Struct, frozen=True):
+    """A program that runs the keeper as pid 1 of a new namespace, and the descriptors that it needs."""
+
+    argv: Sequence[str]
+    fds: Sequence[int] = ()
+
+
+class KeeperFailed(SpawnFailed):
+    """The keeper or its wrapper ended before it could try the command."""
+
+    output = ""
+
+
+class Lifeline:
+    def __init__(
+        self,
+        command: Command,
+        stdio: Sequence[int],
+        enclosure: Wrapper | str,
+        grace: float,
+        on_exit: Callable[[int], None],
+        on_gone: Callable[[], None],
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._program = command.argv[0]
+        self._marker = enclosure if isinstance(enclosure, str) else None
+        self._request = _request(command, stdio, self._marker, grace)
+        self._on_exit = on_exit
+        self._on_gone = on_gone
+        self._heard = b""
+        self._complaints: list[str] = []
+        self._started = self._empty = False
+        self._failure: str | None = None
+        self._answered = asyncio.Event()
+        self.gone = asyncio.Event()
+
+        wrapper = enclosure if isinstance(enclosure, Wrapper) else Wrapper(())
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            try:
+                self._keeper = subprocess.Popen(
+                    [*wrapper.argv, INTERPRETER, "-I", "-S", SCRIPT],
+                    stdin=theirs.fileno(),
+                    stdout=theirs.fileno(),
+                    stderr=theirs.fileno(),
+                    cwd="/",
+                    env={name: value for name in ["LD_LIBRARY_PATH"] if (value := os.environ.get(name))},
+                    pass_fds=[*stdio, *command.pass_fds, *wrapper.fds],
+                    start_new_session=True,
+                )
+            except BaseException:
+                self._socket.close()
+                raise
+        self._socket.setblocking(False)
+        self._loop.add_reader(self._socket.fileno(), self._on_readable)
+        self._send_request()
+
+    async def started(self) -> None:
+        await self._answered.wait()
+        if self._failure:
+            raise SpawnFailed(f"Cannot start {self._program}: {self._failure}.")
+        if not self._started:
+            output = " ".join(self._complaints) or f"exit code {self._keeper.returncode}"
+            error = KeeperFailed(f"Cannot start {self._program}: its keeper ended early ({output}).")
+            error.output = output
+            raise error
+
+    def interrupt(self) -> None:
+        with suppress(OSError):
+            self._socket.send(b"!")
+
+    def cut(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+        self._keeper.send_signal(signal.SIGCONT)  # an unsandboxed child can have stopped it
+
+    def started_within(self, seconds: float) -> int:
+        tree = [] if self.gone.is_set() else keeper.descendants(self._keeper.pid)
+        if self._marker is None:
+            tree = tree[1:]  # the first below a wrapper is the keeper
+        if not tree:
+            return 0
+        since = (time.clock_gettime(time.CLOCK_BOOTTIME) - seconds) * os.sysconf("SC_CLK_TCK")
+        return sum(int(fields[keeper.START_TICKS]) + 1 >= since for fields in tree if fields[keeper.STATE] != b"Z")
+
+    def _send_request(self) -> None:
+        try:
+            self._request = self._request[self._socket.send(self._request) :]
+        except BlockingIOError:
+            pass
+        except OSError:  # the keeper is gone, which the reader reports
+            self._request = b""
+        if self._request:
+            self._loop.add_writer(self._socket.fileno(), self._send_request)
+        else:
+            self._loop.remove_writer(self._socket.fileno())
+
+    def _on_readable(self) -> None:
+        try:
+            data = self._socket.recv(4096)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            data = b""
+        *lines, self._heard = (self._heard + data).split(b"\n")
+        for line in lines:
+            self._on_line(line.decode(errors="replace"))
+        if not data:
+            self._on_end()
+
+    def _on_line(self, line: str) -> None:
+        match line.split(" ", 1):
+            case ["started"]:
+                self._started = True
+                self._answered.set()
+            case ["failed", reason]:
+                self._failure = reason
+                self._answered.set()
+            case ["exited", code]:
+                self._on_exit(int(code))
+            case ["empty"]:
+                self._empty = True
+            case _:
+                self._complaints.append(line)
+
+    def _on_end(self) -> None:
+        self._loop.remove_reader(self._socket.fileno())
+        self._loop.remove_writer(self._socket.fileno())
+        self._socket.close()
+        try:
+            self._keeper.wait()  # only its exit closes the socket, so this is brief
+            if self._marker and not self._empty:
+                markers.end_marked({self._marker})
+        finally:
+            self._on_gone()
+            self._answered.set()
+            self.gone.set()
+
+
+def _request(command: Command, stdio: Sequence[int], marker: str | None, grace: float) -> bytes:
+    env = {**command.env, markers.VARIABLE: marker} if marker else command.env
+    name = command.argv[0]
+    programs = [name] if "/" in name else [os.path.join(directory, name) for directory in os.get_exec_path(env)]
+    request = marshal.dumps(
+        (
+            [os.fsencode(program) for program in programs],
+            [os.fsencode(argument) for argument in command.argv],
+            {os.fsencode(key): os.fsencode(value) for key, value in env.items()},
+            os.fsencode(command.cwd.absolute()),
+            list(stdio),
+            list(command.pass_fds),
+            grace,
+        )
+    )
+    return len(request).to_bytes(4) + request
