@@ -16,6 +16,8 @@ _KEY = "scripted-key"
 _CLAUDE_ENV = {
     "ANTHROPIC_API_KEY": _KEY,
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_ENABLE_TASKS": "0",  # with the next, it offers TodoWrite
+    "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1",
     "CLAUDE_CODE_MAX_RETRIES": "1",
     "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
 }
@@ -125,6 +127,10 @@ class IsolatedHome:
             "snapshot": False,
         }
         self._write(".config/opencode/opencode.json", json.dumps(config, indent=2))
+        # OpenCode fetches its plugin package from npm unless these two say that it is there.
+        lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+        self._write(".config/opencode/package-lock.json", json.dumps(lock))
+        (self.home / ".config/opencode/node_modules").mkdir()
         catalog = self._write(".config/opencode/models.json", "{}\n")
         self.env |= {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_MODELS_PATH": str(catalog)}
 

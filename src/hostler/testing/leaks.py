@@ -18,6 +18,8 @@ from pathlib import Path
 import psutil
 import uvloop
 
+from hostler.model.errors import Unsupported
+
 _SETTLE = 0.5  # seconds for what was told to end just before the test did
 _PATIENCE = 10.0  # seconds for what is sure to end
 
@@ -33,11 +35,15 @@ class LeakCheck:
         """`loops` is a live view of the test runner's loops."""
         _open_libuv_globals()
         self._loops = loops
-        self._tasks = {task for loop in loops for task in asyncio.all_tasks(loop)}
-        self._processes = set(_descendants())
-        self._threads = set(threading.enumerate())
-        self._descriptors = _descriptors()
+        self._known = self._everything()
         self._leaks: list[str] = []
+
+    @contextmanager
+    def exempt(self) -> Iterator[None]:
+        """What this block makes may outlive the test."""
+        before = self._everything()
+        yield
+        self._known |= self._everything() - before
 
     def finish(self) -> list[str]:
         """End the leftovers and describe each. Owners go before what they may own."""
@@ -50,7 +56,7 @@ class LeakCheck:
 
     def end_tasks(self, loop: asyncio.AbstractEventLoop) -> None:
         """Call this before a loop closes, as closing cancels its tasks without a word."""
-        if tasks := asyncio.all_tasks(loop) - self._tasks:
+        if tasks := asyncio.all_tasks(loop) - self._known:
             _, tasks = loop.run_until_complete(asyncio.wait(tasks, timeout=_SETTLE))
         for task in tasks:
             self._leaks.append(f"task {task.get_name()}: {task.get_coro()!r}")
@@ -68,9 +74,13 @@ class LeakCheck:
                 daemon.terminate()
                 daemon.wait(_PATIENCE)
 
+    def _everything(self) -> set[object]:
+        tasks = (task for loop in self._loops for task in asyncio.all_tasks(loop))
+        return {*tasks, *_descendants(), *threading.enumerate(), *_descriptors()}
+
     def _live_processes(self) -> list[psutil.Process]:
         live = []
-        for process in set(_descendants()) - self._processes:
+        for process in _descendants() - self._known:
             with suppress(psutil.NoSuchProcess):
                 if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
                     live.append(process)
@@ -83,7 +93,7 @@ class LeakCheck:
                     if not _is_dying(process):
                         self._leaks.append(f"process {process.pid}: {shlex.join(process.cmdline())}")
             _wait_until(self._kill_processes, _PATIENCE)
-        for zombie in set(_descendants()) - self._processes:
+        for zombie in _descendants() - self._known:
             with suppress(ChildProcessError):
                 os.waitpid(zombie.pid, os.WNOHANG)
 
@@ -96,7 +106,7 @@ class LeakCheck:
 
     def _live_threads(self) -> list[threading.Thread]:
         # A dummy stands for a thread of a C library, and is listed for ever.
-        new = set(threading.enumerate()) - self._threads
+        new = set(threading.enumerate()) - self._known
         return [thread for thread in new if not isinstance(thread, threading._DummyThread)]
 
     def _end_threads(self) -> None:
@@ -109,10 +119,12 @@ class LeakCheck:
         _wait_until(lambda: not self._live_threads(), _SETTLE)
 
     def _end_descriptors(self) -> None:
-        if _descriptors() <= self._descriptors:
+        if _descriptors() <= self._known:
             return
         gc.collect()  # so that the verdict does not depend on when the collector last ran
-        leaked = sorted(_descriptors() - self._descriptors)
+        if _wait_until(lambda: _descriptors() <= self._known, _SETTLE):
+            return
+        leaked = sorted(_descriptors() - self._known)
         with open(os.devnull) as null:
             for number, target in leaked:
                 self._leaks.append(f"descriptor {number}: {target}")
@@ -124,8 +136,7 @@ class LeakCheck:
 def adopting_orphans() -> Iterator[None]:
     """Keep every process that starts under this one among its descendants, however it detaches."""
     if sys.platform != "linux":
-        yield
-        return
+        raise Unsupported("The leak check needs Linux. Run these tests in a Linux container or machine.")
     prctl, before = ctypes.CDLL(None).prctl, ctypes.c_int()
     prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(before))
     prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
@@ -141,8 +152,8 @@ def _open_libuv_globals() -> None:
     uvloop.new_event_loop().close()
 
 
-def _descendants() -> list[psutil.Process]:
-    return psutil.Process().children(recursive=True)
+def _descendants() -> set[psutil.Process]:
+    return set(psutil.Process().children(recursive=True))
 
 
 def _is_dying(process: psutil.Process) -> bool:

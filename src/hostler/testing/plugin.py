@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Generator, Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import pytest
@@ -30,10 +31,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, object, object]:
-    """Follow the loops of pytest-asyncio, which come from fixtures, to see their tasks just before they close."""
-    value = yield
+    """Spare what a wider fixture makes in mid-test, and see the tasks of pytest-asyncio's loops before they close."""
+    stash = request.config.stash
+    with stash[_CHECK].exempt() if _CHECK in stash and request.scope != "function" else nullcontext():
+        value = yield
     if "asyncio" in sys.modules and isinstance(value, sys.modules["asyncio"].Runner):
-        stash, loop = request.config.stash, value.get_loop()
+        loop = value.get_loop()
         stash.setdefault(_LOOPS, set()).add(loop)
 
         def closing() -> None:

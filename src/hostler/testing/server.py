@@ -18,11 +18,12 @@ from hostler.testing.apis.responses import Responses
 from hostler.testing.playback import Playable, Playback, error_response, json_response
 from hostler.testing.request import Request
 from hostler.testing.steps import Action, Fail, Gate, Reply, Say, Step, Tokens
-from hostler.testing.tools import native_call, waits
+from hostler.testing.tools import follow_ups, native_call
 
 _APIS: Mapping[str, type[Codec]] = {"/messages": Messages, "/responses": Responses, "/chat/completions": Chat}
 _LOOKUPS = {"/messages/count_tokens": {"input_tokens": 10}, "/models": {"object": "list", "data": [], "models": []}}
 _MAX_BODY = 1 << 30
+_BACKLOG = 1024
 
 
 class ScriptedModel:
@@ -50,9 +51,10 @@ class ScriptedModel:
             self._script.extend(steps)
 
     def __enter__(self) -> Self:
-        listener = socket.create_server(("127.0.0.1", 0), backlog=1024)  # callers queue here until the thread is up
+        listener = socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG)
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self._end = Gate()
+        self._loop = asyncio.SelectorEventLoop()  # not the policy's, which is the test's to change
         self._thread = threading.Thread(target=self._run, args=[listener], name="scripted-model", daemon=True)
         self._thread.start()
         return self
@@ -64,8 +66,7 @@ class ScriptedModel:
             raise self._faults[0]
 
     def _run(self, listener: socket.socket) -> None:
-        # Not the policy's loop: a test may change the policy at any moment.
-        with listener, asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+        with listener, asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._serve(listener))
 
     async def _serve(self, listener: socket.socket) -> None:
@@ -74,7 +75,7 @@ class ScriptedModel:
         runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.01)
         await runner.setup()
         try:
-            await web.SockSite(runner, listener, backlog=1024).start()
+            await web.SockSite(runner, listener, backlog=_BACKLOG).start()
             await self._end.hold()
         finally:
             await runner.cleanup()
@@ -100,7 +101,7 @@ class ScriptedModel:
     def _answer(self, request: Request) -> Sequence[Playable]:
         if _is_side_call(request):
             return [Say("Scripted")]
-        if calls := waits(request):
+        if calls := follow_ups(request):
             return [*calls, Tokens(0, 0)]
         self.requests.append(request)
         return [native_call(step, request) if isinstance(step, Action) else step for step in self._next(request)]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hostler.model.errors import Unsupported
-from hostler.testing.apis.codec import ToolCall, new_id, to_json
+from hostler.testing.apis.codec import ToolCall, new_id, parts, to_json
 from hostler.testing.request import Json, Request, Tool
 from hostler.testing.steps import Action, Ask, Call, Delegate, Edit, Read, Search, Shell, Todo, Write
 
@@ -64,8 +64,19 @@ _COMMANDS: Mapping[type, Callable[[Any, Request], str]] = {
     Edit: lambda s, request: f"apply_patch <<'PATCH'\n{_patch(s, request)}PATCH",
 }
 
-# Tools that Codex runs although it lists only their namespace, as a line of its instructions.
-_DEFERRED = {"request_user_input": "message_user", "spawn_agent": "multi_agent_v1", "wait_agent": "multi_agent_v1"}
+# Tools that an agent runs although it only hints at them: the hint in its instructions, and the tool's namespace.
+_DEFERRED = {
+    "TodoWrite": ("\nTodoWrite\n", None),
+    "request_user_input": ("\n- message_user:", "message_user"),
+    "spawn_agent": ("\n- multi_agent_v1:", "multi_agent_v1"),
+    "wait_agent": ("\n- multi_agent_v1:", "multi_agent_v1"),
+}
+
+# Results that leave a step unfinished. Codex returns from a command after 30 s and from a subagent at once, and with
+# older models Claude Code changes no file that it has not read.
+_STILL_RUNNING = re.compile(r"Process running with session ID (\d+)")
+_SPAWNED = re.compile(r'\{"(agent_id":"(?P<id>[^"]+)|task_name)"')
+_UNREAD = "<tool_use_error>File has not been read yet"
 
 # Codex's `exec` runs JavaScript. A command that outlasts one call is polled to its end.
 _SCRIPT = """\
@@ -82,7 +93,7 @@ while (result?.session_id) {{
 def native_call(step: Action, request: Request) -> ToolCall:
     """The call that makes this request's agent do `step`."""
     if isinstance(step, Call):
-        return _call("call", _find(step.name, request) or Tool(step.name), step.input)
+        return _call("call", _find(step.name, request) or _unlisted(step.name, request), step.input)
     for name, arguments in _NATIVE[type(step)].items():
         if tool := _find(name, request):
             return _call(type(step).__name__.lower(), tool, arguments(step, request))
@@ -94,30 +105,45 @@ def native_call(step: Action, request: Request) -> ToolCall:
     )
 
 
-def waits(request: Request) -> list[ToolCall]:
-    """Calls that wait for a `Shell` or `Delegate` step from which Codex has returned early."""
-    calls = []
-    for call_id, result in request.fresh_results.items():
-        header = result.partition("\nOutput:")[0]
-        if call_id.startswith("shell") and (session := re.search(r"Process running with session ID (\d+)", header)):
+def follow_ups(request: Request) -> list[ToolCall]:
+    """Calls that finish the last reply's steps, where one call was not enough for this agent."""
+    return [call for call_id, result in request.fresh_results.items() for call in _finish(call_id, result, request)]
+
+
+def _finish(call_id: str, result: str, request: Request) -> list[ToolCall]:
+    match call_id.partition("_")[0]:
+        case "shell" if session := _STILL_RUNNING.search(result.partition("\nOutput:")[0]):
             poll = {"session_id": int(session[1]), "yield_time_ms": _PATIENCE_MS}
-            calls.append(_call("shell", request.offered["write_stdin"], poll))
-        elif call_id.startswith("delegate") and (wait := _find("wait_agent", request)):
-            agents = re.findall(r'"agent_id":"([^"]+)"', result)
-            calls.append(_call("wait", wait, {"timeout_ms": _PATIENCE_MS} | ({"targets": agents} if agents else {})))
-    return calls
+            return [_call("shell", request.offered["write_stdin"], poll)]
+        case "delegate" if (spawned := _SPAWNED.match(result)) and (wait := _find("wait_agent", request)):
+            targets = {"targets": [spawned["id"]]} if spawned["id"] else {}
+            return [_call("wait", wait, {"timeout_ms": _PATIENCE_MS, **targets})]
+        case "edit" | "write" if result.startswith(_UNREAD):
+            blocks = (block for message in request.body["messages"] for block in parts(message["content"]))
+            refused = next(block for block in blocks if block.get("id") == call_id)
+            read = native_call(Read(refused["input"]["file_path"]), request)
+            return [read, _call("again", Tool(refused["name"]), refused["input"])]
+    return []
 
 
 def _find(name: str, request: Request) -> Tool | None:
     if name in request.offered:
         return request.offered[name]
-    if name in _DEFERRED and f"\n- {_DEFERRED[name]}:" in request.text:
-        return Tool(name, namespace=_DEFERRED[name])
+    if name in _DEFERRED and _DEFERRED[name][0] in request.text:
+        return Tool(name, namespace=_DEFERRED[name][1])
     return None
 
 
+def _unlisted(name: str, request: Request) -> Tool:
+    """A tool that the agent may have without listing it. Codex keeps those in a namespace, or behind `exec`."""
+    if request.api == "responses" and "." in name:
+        namespace, _, name = name.partition(".")
+        return Tool(name, namespace=namespace)
+    return Tool(name, scripted=any(tool.scripted for tool in request.offered.values()))
+
+
 def _call(purpose: str, tool: Tool, arguments: Mapping[str, Any] | str) -> ToolCall:
-    """The purpose goes into the id, so that `waits` knows a result's step without keeping state."""
+    """The purpose goes into the id, so that `follow_ups` knows a result's step without keeping state."""
     if tool.scripted:
         script = _SCRIPT.format(name=tool.name, input=to_json(arguments), patience=_PATIENCE_MS)
         return ToolCall(new_id(purpose), "exec", script)

@@ -1,5 +1,6 @@
 """Anthropic Messages, which Claude Code speaks."""
 
+import re
 from collections.abc import Mapping
 
 from hostler.testing.apis.codec import Codec, Kind, ToolCall, new_id, parts, to_json
@@ -17,6 +18,7 @@ _ERRORS = {
 }
 _BLOCKS = {"text": "text", "reasoning": "thinking"}
 _SIGNATURE = "c2NyaXB0ZWQ="
+_STEER = re.compile(r"The user sent a new message while you were working:\n(.*)\n\nThis is how Claude Code", re.DOTALL)
 
 
 class Messages(Codec):
@@ -31,6 +33,8 @@ class Messages(Codec):
                 match block:
                     case {"type": "text", "text": text} | {"type": "thinking", "thinking": text}:
                         request.add_text(message["role"], text)
+                        if steer := _STEER.search(text):
+                            request.prompt = steer[1]
                     case {"type": "image", "source": {"data": data}}:
                         request.add_image(data)
                     case {"type": "tool_use", "input": arguments}:

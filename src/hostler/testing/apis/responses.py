@@ -28,6 +28,11 @@ class Responses(Codec):
                     request.add_text("assistant", text)
                 case {"type": "reasoning", "summary": summary}:
                     request.add_text("assistant", "\n".join(_texts(request, summary)))
+                case {"type": "agent_message", "content": [{"text": header}, {"encrypted_content": task}]}:
+                    request.add_text("system", header)
+                    request.add_text("user", task)  # a scripted model encrypts nothing
+                case {"type": "agent_message", "content": content}:
+                    request.add_text("assistant", "\n".join(_texts(request, content)))
                 case {"content": content}:
                     for text in _texts(request, content):
                         request.add_text(item.get("role", "user"), text)
