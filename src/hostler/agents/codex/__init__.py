@@ -1,0 +1,41 @@
+"""Codex, through `codex app-server`."""
+
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from hostler.agents.base import Agent, Driver, Env, Launch, Login
+from hostler.agents.codex import account
+from hostler.agents.signals import Emit
+
+
+class Codex(Agent):
+    title = "Codex"
+    program = "codex"
+    package = "@openai/codex"
+    tested_version = "0.177.4"
+    login_command = "codex login"
+    enclosing = (
+        "CODEX_APPLY_PATCH_*",
+        "CODEX_CI",
+        "CODEX_MANAGED_*",
+        "CODEX_PERMISSION_PROFILE",
+        "CODEX_SANDBOX*",
+        "CODEX_SESSION_ID",
+        "CODEX_THREAD_ID",
+        "CODEX_TOOL_CALL_ID",
+        "CODEX_VERSION",
+    )
+
+    def state(self, env: Env) -> Sequence[Path]:
+        return [account.codex_home(env)]
+
+    def login(self, env: Env, configured: Collection[str], model: str | None) -> Login:
+        return account.login(env, configured)
+
+    def driver(self, launch: Launch, write: Callable[[bytes], None], emit: Emit) -> Driver:
+        from hostler.agents.codex.driver import CodexDriver
+
+        return CodexDriver(launch, write, emit)
+
+
+AGENT = Codex()

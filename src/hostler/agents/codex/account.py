@@ -1,0 +1,130 @@
+"""The user's own Codex settings, and the credential that they call for."""
+
+import re
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from hostler.agents.base import Env, Login
+from hostler.model.errors import NotLoggedIn
+
+SYSTEM_CONFIG = Path("/etc/codex/config.toml")
+API_KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
+LOG_IN = "Run `codex login`, or export OPENAI_API_KEY."
+
+
+class Provider(Struct, frozen=True):
+    env_key: str | None = None
+    env_http_headers: dict[str, str] = {}
+    experimental_bearer_token: str | None = None
+    requires_openai_auth: bool = False
+
+
+class _Variable(Struct, frozen=True):
+    name: str
+
+
+class McpServer(Struct, frozen=True):
+    enabled: bool = True
+    bearer_token_env_var: str | None = None
+    env_http_headers: dict[str, str] = {}
+    env_vars: tuple[str | _Variable, ...] = ()
+
+    def variables(self) -> list[str]:
+        passed = [each if isinstance(each, str) else each.name for each in self.env_vars]
+        return list(filter(None, [self.bearer_token_env_var, *self.env_http_headers.values(), *passed]))
+
+
+class Config(Struct, frozen=True):
+    """The part of Codex's `config.toml` that hostler has to know."""
+
+    model_provider: str = "openai"
+    model_providers: dict[str, Provider] = {}
+    mcp_servers: dict[str, McpServer] = {}
+    cli_auth_credentials_store: str = "file"
+    developer_instructions: str = ""
+    project_root_markers: tuple[str, ...] = (".git",)
+    project_doc_fallback_filenames: tuple[str, ...] = ()
+    project_doc_max_bytes: int = 32 * 1024
+
+    @property
+    def provider(self) -> Provider:
+        if self.model_provider == "openai":
+            return Provider(env_http_headers=_OPENAI_HEADERS, requires_openai_auth=True)
+        return self.model_providers.get(self.model_provider, Provider())
+
+
+class _Stored(Struct, frozen=True):
+    """`auth.json`."""
+
+    tokens: object = None
+
+
+_OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORGANIZATION", "OpenAI-Project": "OPENAI_PROJECT"}
+
+
+def codex_home(env: Env) -> Path:
+    return Path(env.get("CODEX_HOME") or Path(env["HOME"], ".codex"))
+
+
+def read_config(env: Env) -> Config:
+    """Codex itself reports a file that is broken, with the line."""
+    try:
+        system, user = (tomllib.loads(_text(path)) for path in (SYSTEM_CONFIG, codex_home(env) / "config.toml"))
+        return msgspec.convert(_merged(system, user), Config)
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError):
+        return Config()
+
+
+def login(env: Env, configured: Collection[str]) -> Login:
+    config = read_config(env)
+    provider = config.provider
+    needed = (
+        *provider.env_http_headers.values(),
+        *(name for server in config.mcp_servers.values() if server.enabled for name in server.variables()),
+    )
+    if name := provider.env_key:
+        if not env.get(name) and name not in re.findall(r"(\w+)\s*=", _text(codex_home(env) / ".env")):
+            raise NotLoggedIn(f"{name} is not set, and Codex's provider {config.model_provider!r} needs it. Export it.")
+        return Login(f"API key ({name})", (name, *needed))
+    if config.model_provider.startswith("amazon-bedrock"):
+        return Login("Amazon Bedrock", ("AWS_*", *needed), paths=(Path(env["HOME"], ".aws"),))
+    if not provider.requires_openai_auth:
+        return Login(f"provider {config.model_provider}", needed)
+    if name := credential_variable(config, env, configured):
+        return Login(f"{'API key' if name in API_KEYS else 'access token'} ({name})", (name, *needed))
+    return Login(stored_login(config, env), needed, withheld=("CODEX_API_KEY", "CODEX_ACCESS_TOKEN"))
+
+
+def credential_variable(config: Config, env: Env, configured: Collection[str]) -> str | None:
+    """The variable that stands in for `codex login`. Only one of Codex's own, set on purpose, beats a stored login."""
+    if not config.provider.requires_openai_auth or config.provider.env_key:
+        return None
+    present = [name for name in ("CODEX_ACCESS_TOKEN", *API_KEYS) if env.get(name)]
+    if stored_login(config, env):
+        present = [name for name in present if name in configured and name.startswith("CODEX_")]
+    return min(present, key=lambda name: name not in configured, default=None)
+
+
+def stored_login(config: Config, env: Env) -> str | None:
+    try:
+        stored = msgspec.json.decode(_text(codex_home(env) / "auth.json"), type=_Stored)
+    except msgspec.DecodeError:
+        return "keyring" if config.cli_auth_credentials_store in ("keyring", "auto") else None
+    return "subscription" if stored.tokens else "API key (codex login)"
+
+
+def _merged(low: object, high: object) -> object:
+    if isinstance(low, dict) and isinstance(high, dict):
+        return low | {key: _merged(low.get(key), value) for key, value in high.items()}
+    return high
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig", "replace")
+    except OSError:
+        return ""

@@ -1,0 +1,225 @@
+"""The parts of Codex's frames that hostler reads. `codex app-server generate-json-schema` describes them whole."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+
+class _Frame(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Scoped(_Frame, frozen=True):
+    thread_id: str | None = None
+
+
+class Delta(_Frame, frozen=True):
+    thread_id: str
+    item_id: str
+    delta: str
+
+
+class SummaryPart(_Frame, frozen=True):
+    item_id: str
+
+
+class Keystrokes(_Frame, frozen=True):
+    item_id: str
+    stdin: str
+
+
+class ChangeKind(Struct, frozen=True):
+    type: str
+    move_path: str | None = None
+
+
+class Change(_Frame, frozen=True):
+    """`diff` holds the hunks of an update, and the plain content of a file that is added or deleted."""
+
+    path: str
+    kind: ChangeKind
+    diff: str
+
+
+class Action(_Frame, frozen=True):
+    """What Codex takes a command to do, or what a web search does."""
+
+    type: str
+    command: str = ""
+    path: str | None = None
+    query: str | None = None
+    url: str | None = None
+
+
+class Problem(_Frame, frozen=True):
+    message: str
+    additional_details: str | None = None
+    codex_error_info: Any = None
+
+
+class Item(_Frame, frozen=True):
+    """Every type of item in one, so that a type from a later Codex still decodes."""
+
+    type: str
+    id: str
+    status: str = "completed"
+    text: str = ""
+    summary: tuple[str, ...] = ()
+    content: tuple[Any, ...] = ()
+    command: str = ""
+    cwd: str | None = None
+    command_actions: tuple[Action, ...] = ()
+    aggregated_output: str | None = None
+    exit_code: int | None = None
+    changes: tuple[Change, ...] = ()
+    server: str = ""
+    tool: str = ""
+    arguments: Any = None
+    result: Any = None
+    error: Problem | None = None
+    prompt: str | None = None
+    receiver_thread_ids: tuple[str, ...] = ()
+    agents_states: dict[str, dict[str, Any]] = {}
+    kind: str = ""
+    agent_thread_id: str | None = None
+    agent_path: str = ""
+    query: str = ""
+    action: Action | None = None
+    path: str = ""
+
+
+class ItemChanged(_Frame, frozen=True):
+    thread_id: str
+    item: Item
+
+
+class Turn(_Frame, frozen=True):
+    id: str
+    status: str = ""
+    error: Problem | None = None
+
+
+class TurnChanged(_Frame, frozen=True):
+    thread_id: str
+    turn: Turn
+
+
+class Errored(_Frame, frozen=True):
+    error: Problem
+    will_retry: bool
+
+
+class Tokens(_Frame, frozen=True):
+    """`input_tokens` includes the cache's reads and writes, and `output_tokens` includes reasoning."""
+
+    input_tokens: int = 0
+    cached_input_tokens: int = 0
+    output_tokens: int = 0
+    total_tokens: int = 0
+
+
+class TokenUsage(_Frame, frozen=True):
+    total: Tokens
+    last: Tokens
+    model_context_window: int | None = None
+
+
+class UsageChanged(_Frame, frozen=True):
+    turn_id: str
+    token_usage: TokenUsage
+
+
+class PlanStep(_Frame, frozen=True):
+    step: str
+    status: Literal["pending", "inProgress", "completed"]
+
+
+class PlanChanged(_Frame, frozen=True):
+    plan: tuple[PlanStep, ...]
+
+
+class Remark(_Frame, frozen=True):
+    """A warning, under any of its names, or the status of an MCP server."""
+
+    message: str | None = None
+    summary: str | None = None
+    details: str | None = None
+    error: str | None = None
+
+
+class HookEntry(_Frame, frozen=True):
+    text: str
+
+
+class HookRun(_Frame, frozen=True):
+    status: str
+    source_path: str
+    entries: tuple[HookEntry, ...] = ()
+
+
+class HookEnded(_Frame, frozen=True):
+    run: HookRun
+
+
+class Option(_Frame, frozen=True):
+    label: str
+    description: str = ""
+
+
+class Question(_Frame, frozen=True):
+    id: str
+    question: str
+    header: str = ""
+    options: tuple[Option, ...] | None = None
+
+
+class Request(_Frame, frozen=True):
+    """Every request for approval or answers in one."""
+
+    thread_id: str
+    item_id: str | None = None
+    command: str | None = None
+    cwd: str | None = None
+    questions: tuple[Question, ...] = ()
+    server_name: str = ""
+    message: str = ""
+    meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    permissions: Any = None
+    network_approval_context: Any = None
+
+
+class Resolved(_Frame, frozen=True):
+    request_id: int | str
+
+
+class Thread(_Frame, frozen=True):
+    id: str
+
+
+class ThreadOpened(_Frame, frozen=True):
+    thread: Thread
+    model: str
+    reasoning_effort: str | None = None
+
+
+class TurnAccepted(_Frame, frozen=True):
+    turn: Turn
+
+
+class Account(_Frame, frozen=True):
+    account: Any = None
+
+
+class Hook(_Frame, frozen=True):
+    key: str
+    source: str
+    current_hash: str
+
+
+class Hooks(_Frame, frozen=True):
+    hooks: tuple[Hook, ...]
+
+
+class HookList(_Frame, frozen=True):
+    data: tuple[Hooks, ...]

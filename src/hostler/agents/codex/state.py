@@ -1,0 +1,36 @@
+"""Codex's state directory in the sandbox."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from hostler.agents.state import private_state
+from hostler.execution.policy import Access
+
+LOGIN = ("auth.json", ".credentials.json", "installation_id")  # the second holds the logins to MCP servers
+TRANSCRIPTS = ("sessions", "thread-writer-locks")  # the locks keep a terminal from writing one at the same time
+SCRATCH = (
+    *("*.sqlite*", "sqlite", "*.jsonl", "*.lock", "log", "tmp", "cache", "shell_snapshots", "generated_images"),
+    *("archived_sessions", *TRANSCRIPTS),
+    *("app-server-*", "ipc", "*.sock"),  # these lead to a Codex outside the sandbox
+)
+
+
+def sandbox_paths(home: Path, cache: Path, *, persistent: bool, resuming: bool) -> dict[Path, Access]:
+    """Codex's databases only index the transcripts, so each workspace keeps its own in `cache`."""
+    shared = TRANSCRIPTS if persistent else ()
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for name in *shared, ".tmp":  # with `.tmp` in scratch, each start would download the plugin catalog again
+        (home / name).mkdir(exist_ok=True)
+    paths = private_state(home, shared=(*LOGIN, *shared), scratch=SCRATCH)
+    if persistent and not resuming and not any(cache.glob("state_*.sqlite")):
+        # Codex fills a new index from every transcript that it can see before it answers, at over 1 ms each.
+        paths |= dict.fromkeys(_past_days(home / "sessions"), Access.HIDDEN)
+    return paths
+
+
+def _past_days(directory: Path) -> Iterator[Path]:
+    """The fewest folders of a YEAR/MONTH/DAY tree that cover the days which are over in every time zone."""
+    for part in f"{datetime.now(UTC) - timedelta(days=1):%Y %m %d}".split():
+        yield from (entry for entry in directory.glob("[0-9]*") if entry.name < part)
+        directory /= part
