@@ -1,0 +1,36 @@
+"""Claude Code, spoken to in its stream-json protocol."""
+
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from hostler.agents.base import Agent, Driver, Env, Launch, Login
+from hostler.agents.claude.login import choose_login
+from hostler.agents.claude.state import account_file, state_directory
+from hostler.agents.signals import Emit
+
+
+class ClaudeCode(Agent):
+    title = "Claude Code"
+    program = "claude"
+    package = "@anthropic-ai/claude-code"
+    tested_version = "2.1.358"
+    login_command = "claude auth login"
+    enclosing = (
+        *("AI_AGENT", "CLAUDECODE", "CLAUDE_EFFORT", "CLAUDE_PID", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_EXECPATH"),
+        *("CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_CHILD_*", "CLAUDE_CODE_MESSAGING_*"),
+        *("CLAUDE_CODE_PERSONS_*", "CLAUDE_CODE_STARTER_*", "CLAUDE_PROJECT_DIR", "CLAUDE_ENV_FILE"),
+    )
+
+    def state(self, env: Env) -> Sequence[Path]:
+        return state_directory(env), account_file(env)
+
+    def login(self, env: Env, configured: Collection[str], model: str | None) -> Login:
+        return choose_login(env, configured)
+
+    def driver(self, launch: Launch, write: Callable[[bytes], None], emit: Emit) -> Driver:
+        from hostler.agents.claude.driver import ClaudeDriver
+
+        return ClaudeDriver(launch, write, emit)
+
+
+AGENT = ClaudeCode()

@@ -1,0 +1,181 @@
+"""The frames that Claude Code writes, as far as hostler reads them."""
+
+import json
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+Input = dict[str, Any]
+
+
+class Tokens(Struct):
+    """`None` is a figure that this event does not update."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+
+class Block(Struct):
+    """A content block of any type. Each type uses its own few fields."""
+
+    type: str
+    text: str = ""
+    thinking: str = ""
+    id: str = ""
+    name: str = ""
+    input: Input = {}
+    tool_use_id: str = ""
+    content: Any = None
+    is_error: bool | None = None
+
+
+class Message(Struct):
+    id: str = ""
+    model: str = ""
+    content: list[Block] | str = ""
+    usage: Tokens | None = None
+
+
+class Delta(Struct, gc=False):
+    text: str = ""
+    thinking: str = ""
+
+
+class ModelEvent(Struct, gc=False):
+    """An event of the Messages API."""
+
+    type: str
+    index: int = 0
+    delta: Delta | None = None
+    message: Message | None = None
+    usage: Tokens | None = None
+
+
+class Abandoned(Struct):
+    from_block_index: int
+
+
+class Stream(Struct, tag="stream_event", gc=False):
+    event: ModelEvent
+    api_message_id: str
+    parent_tool_use_id: str | None = None
+    abandoned_blocks: Abandoned | None = None
+
+
+class Assistant(Struct, tag="assistant"):
+    """Finished blocks of a message: one at a time, where the message streams."""
+
+    message: Message
+    parent_tool_use_id: str | None = None
+    is_api_error_message: bool = False
+
+
+class User(Struct, tag="user"):
+    message: Message
+    parent_tool_use_id: str | None = None
+    tool_use_result: Any = None
+
+
+class ModelUsage(Struct, rename="camel"):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+    cost: float = msgspec.field(default=0, name="costUSD")
+    context_window: int | None = None
+
+
+class Result(Struct, tag="result"):
+    terminal_reason: str | None = None
+    result: str | None = None
+    errors: list[str] = []
+    api_error: str | None = None
+    startup_failure_reason: str | None = None
+    user_message_uuids: list[str] = []
+    model_usage_since_last_result: dict[str, ModelUsage] = {}
+
+
+class Lifecycle(Struct, tag="command_lifecycle"):
+    """What became of a prompt."""
+
+    command_uuid: str
+    state: str
+
+
+class Task(Struct):
+    task_id: str
+
+
+class System(Struct, tag="system"):
+    """News of any subtype. Each subtype uses its own few fields."""
+
+    subtype: str
+    model: str = ""
+    user_message_uuids: list[str] = []
+    status: Any = None
+    tasks: list[Task] = []
+    attempt: int | None = None
+    error: Any = None
+    error_status: int | None = None
+    level: str = ""
+    content: Any = None
+    tool_name: str = ""
+    message: Any = None
+
+
+class ControlRequest(Struct, tag="control_request"):
+    """`request` is parsed later, so that even one that makes no sense gets a reply."""
+
+    request_id: str
+    request: Any = None
+
+
+class CanUseTool(Struct, tag_field="subtype", tag="can_use_tool"):
+    tool_name: str
+    input: Input
+    tool_use_id: str | None = None
+    agent_id: str | None = None
+
+
+class ControlCancel(Struct, tag="control_cancel_request"):
+    request_id: str
+
+
+class Response(Struct):
+    request_id: str
+    error: str | None = None
+
+
+class ControlResponse(Struct, tag="control_response"):
+    response: Response
+
+
+Frame = Stream | Assistant | User | Result | Lifecycle | System | ControlRequest | ControlCancel | ControlResponse
+
+_decode = msgspec.json.Decoder(Frame).decode
+
+
+def decode(line: bytes) -> Frame | Input:
+    """A frame of an unknown type or shape comes back as a dict. Raises `ValueError` for what is no frame at all."""
+    frame: Frame
+    try:
+        frame = _decode(line)
+    except msgspec.DecodeError:
+        fields = untyped(line)
+        try:
+            frame = msgspec.convert(fields, Frame)
+        except msgspec.ValidationError:
+            return fields
+    return frame
+
+
+def untyped(line: bytes) -> Input:
+    """JavaScript writes half of a surrogate pair where it has cut a string. msgspec refuses that, and json does not."""
+    return msgspec.json.decode(json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace"), type=Input)
+
+
+def encode(**fields: object) -> bytes:
+    return msgspec.json.encode(fields) + b"\n"

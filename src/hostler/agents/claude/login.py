@@ -1,0 +1,99 @@
+"""Which credential Claude Code is to use.
+
+Run headless, it takes any API key that it finds in the environment, where in a terminal it would ask first.
+"""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from hostler.agents.base import Env, Login
+from hostler.agents.claude.state import CREDENTIALS, account_file, read_json, state_directory
+
+_API_KEY = "ANTHROPIC_API_KEY"
+_CREDENTIAL_VARIABLES = {  # in Claude Code's order of preference
+    "ANTHROPIC_AUTH_TOKEN": "token",
+    _API_KEY: "API key",
+    "CLAUDE_CODE_OAUTH_TOKEN": "subscription",
+}
+# Settings that look secret by name, and what a gateway needs beside the credential.
+_ALWAYS_NEEDED = (
+    *("ANTHROPIC_*BASE_URL", "ANTHROPIC_CUSTOM_HEADERS", "CLAUDE_CODE_CLIENT_KEY*"),
+    *("CLAUDE_CODE_SKIP_*_AUTH", "CLAUDE_CODE_API_KEY_HELPER_*"),
+)
+
+
+class _Provider(Struct, frozen=True):
+    title: str
+    variables: tuple[str, ...]
+    store: str  # under the home directory
+    store_variables: tuple[str, ...]  # those that name a store elsewhere
+
+
+_AWS = ("AWS_*", "ANTHROPIC_AWS_*"), ".aws", ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")
+_GOOGLE = ("GOOGLE_APPLICATION_CREDENTIALS",), ".config/gcloud", ("GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG")
+_AZURE = ("ANTHROPIC_FOUNDRY_*", "AZURE_CLIENT_*", "AZURE_FEDERATED_*"), ".azure", ("AZURE_CONFIG_DIR",)
+_PROVIDERS = {
+    "CLAUDE_CODE_USE_BEDROCK": _Provider("Amazon Bedrock", *_AWS),
+    "CLAUDE_CODE_USE_MANTLE": _Provider("Amazon Bedrock", *_AWS),
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS": _Provider("Claude on AWS", *_AWS),
+    "CLAUDE_CODE_USE_VERTEX": _Provider("Google Vertex AI", *_GOOGLE),
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": _Provider("Claude on Google Cloud", *_GOOGLE),
+    "CLAUDE_CODE_USE_FOUNDRY": _Provider("Microsoft Foundry", *_AZURE),
+}
+
+
+class _Settings(Struct, rename="camel"):
+    env: dict[str, Any] = {}
+    api_key_helper: str | None = None
+
+
+class _Credentials(Struct, rename="camel"):
+    claude_ai_oauth: dict[str, Any] | None = None
+
+
+class _Account(Struct, rename="camel"):
+    primary_api_key: str | None = None
+    custom_api_key_responses: dict[str, list[str]] = {}
+
+
+def choose_login(env: Env, configured: Collection[str]) -> Login:
+    settings = read_json(state_directory(env) / "settings.json", _Settings) or _Settings()
+    env = {**env, **{name: str(value) for name, value in settings.env.items()}}
+    for switch, provider in _PROVIDERS.items():
+        if env.get(switch, "").strip().lower() in ("1", "true", "yes", "on"):
+            stores = (
+                Path(env["HOME"], provider.store),
+                *(Path(env[name]) for name in provider.store_variables if env.get(name)),
+            )
+            gateway = "ANTHROPIC_AUTH_TOKEN"
+            return Login(provider.title, (*_ALWAYS_NEEDED, *provider.variables, gateway), (_API_KEY,), stores)
+
+    present = [name for name in _CREDENTIAL_VARIABLES if env.get(name)]
+    if on_purpose := [name for name in present if name in configured or name in settings.env]:
+        return _from_variable(on_purpose[0])
+    if settings.api_key_helper:
+        return _stored("API key (apiKeyHelper)")
+
+    account = read_json(account_file(env), _Account) or _Account()
+    # The terminal remembers a key that the user has accepted by its last 20 characters.
+    accepted = env.get(_API_KEY, "")[-20:] in account.custom_api_key_responses.get("approved", ())
+    if meant := [name for name in present if name != _API_KEY or accepted]:
+        return _from_variable(meant[0])
+    credentials = read_json(state_directory(env) / CREDENTIALS, _Credentials) or _Credentials()
+    if (credentials.claude_ai_oauth or {}).get("accessToken"):
+        return _stored("subscription")
+    if account.primary_api_key:
+        return _stored("API key (Console login)")
+    return _from_variable(_API_KEY) if present else Login(None, _ALWAYS_NEEDED)
+
+
+def _from_variable(name: str) -> Login:
+    others = tuple(other for other in _CREDENTIAL_VARIABLES if other != name)
+    return Login(f"{_CREDENTIAL_VARIABLES[name]} ({name})", (*_ALWAYS_NEEDED, name), others)
+
+
+def _stored(kind: str) -> Login:
+    return Login(kind, _ALWAYS_NEEDED, tuple(_CREDENTIAL_VARIABLES))

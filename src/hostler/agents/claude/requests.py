@@ -1,0 +1,52 @@
+"""Claude Code's permission requests and questions, and the replies to them. No IO."""
+
+import msgspec
+from msgspec import Struct
+
+from hostler.agents.claude import frames
+from hostler.agents.claude.tools import ReadFile, describe
+from hostler.agents.signals import Asked
+from hostler.model.details import Option, Question, Questions, ToolDetail
+from hostler.model.prompts import Answer, Deny, Reply
+
+
+class _Question(Struct, rename="camel"):
+    question: str
+    header: str = ""
+    options: tuple[Option, ...] = ()
+    multi_select: bool = False
+
+
+def asked(key: str, request: frames.CanUseTool, read: ReadFile) -> Asked:
+    """Raises `msgspec.ValidationError` for questions that make no sense."""
+    detail: ToolDetail | Questions
+    if request.tool_name == "AskUserQuestion":
+        questions = msgspec.convert(request.input.get("questions"), list[_Question])
+        detail = Questions(tuple(Question(q.question, q.header, q.options, q.multi_select) for q in questions))
+    else:
+        detail = describe(request.tool_name, request.input, read)
+    if request.agent_id:  # its call is not in the conversation
+        return Asked(key, request.tool_name, detail, by_subagent=True)
+    return Asked(key, request.tool_name, detail, request.tool_use_id)
+
+
+def response(key: str, request: frames.CanUseTool, reply: Reply) -> bytes:
+    decision: frames.Input
+    match reply:
+        case Deny(message):
+            decision = {"behavior": "deny", "message": message}
+        case Answer(answers):
+            pairs = zip(request.input["questions"], answers, strict=True)
+            chosen = {question["question"]: ", ".join(labels) for question, labels in pairs}
+            decision = {"behavior": "allow", "updatedInput": request.input | {"answers": chosen}}
+        case _:
+            decision = {"behavior": "allow"}
+    return _response(subtype="success", request_id=key, response=decision)
+
+
+def refusal(key: str) -> bytes:
+    return _response(subtype="error", request_id=key, error="hostler does not support this request.")
+
+
+def _response(**fields: object) -> bytes:
+    return frames.encode(type="control_response", response=fields)

@@ -1,0 +1,80 @@
+"""Where Claude Code keeps things, and which of them it shares with the user's terminal when in the sandbox."""
+
+import re
+import struct
+from codecs import BOM_UTF8
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from hostler.agents.base import Env, Launch
+from hostler.agents.state import private_state
+from hostler.execution.policy import Access
+
+T = TypeVar("T")
+
+# Claude Code saves a refreshed login by rename, and writes in place where that fails, as it does on a mount.
+CREDENTIALS = ".credentials.json"
+
+_SCRATCH = (
+    *("projects", "sessions", "session-env", "shell-snapshots", "tasks", "todos", "plans", "teams", "jobs", "daemon*"),
+    *("file-history", "history.jsonl", "backups", "rm-guard", "debug", "telemetry", "statsig", "ide", "*cache"),
+    *("*.lock", "*.lock.*", "*.tmp.*"),
+)
+_LONGEST_NAME = 200
+
+
+def state_directory(env: Env) -> Path:
+    return Path(env.get("CLAUDE_CONFIG_DIR") or f"{env['HOME']}/.claude").absolute()
+
+
+def account_file(env: Env) -> Path:
+    """It holds the account, the user's MCP servers, and the folders that they trust."""
+    return Path(env.get("CLAUDE_CONFIG_DIR") or env["HOME"], ".claude.json").absolute()
+
+
+def todo_directory(env: Env, session: str) -> Path:
+    return state_directory(env) / "tasks" / session
+
+
+def project_directory(env: Env, cwd: Path) -> Path:
+    """Where the transcripts of `cwd` are. Claude Code names it after the path's UTF-16 code units."""
+    units = [unit for (unit,) in struct.iter_unpack("<H", str(cwd).encode("utf-16-le", "replace"))]
+    name = re.sub("[^A-Za-z0-9]", "-", "".join(map(chr, units)))
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[:_LONGEST_NAME]}-{_digest(units)}"
+    return state_directory(env) / "projects" / name
+
+
+def sandbox_paths(launch: Launch, session: str) -> dict[Path, Access]:
+    env, cwd = launch.env, launch.cwd
+    paths = private_state(state_directory(env), shared=[CREDENTIALS], scratch=_SCRATCH)
+    paths[account_file(env)] = Access.READ
+    repository = next((place for place in (cwd, *cwd.parents) if (place / ".git").exists()), cwd)
+    paths[project_directory(env, repository) / "memory"] = Access.WRITE
+    if launch.settings.persistent:
+        for kept in project_directory(env, cwd), todo_directory(env, session):
+            kept.mkdir(mode=0o700, parents=True, exist_ok=True)
+            paths[kept] = Access.WRITE
+    return paths
+
+
+def read_json(path: Path, shape: type[T]) -> T | None:
+    """`None` for a file that is missing or damaged. Claude Code, too, goes on without it."""
+    try:
+        return msgspec.json.decode(path.read_bytes().removeprefix(BOM_UTF8), type=shape) if path.is_file() else None
+    except (OSError, ValueError):
+        return None
+
+
+def _digest(units: list[int]) -> str:
+    """Java's string hash, without its sign, in base 36."""
+    number = 0
+    for unit in units:
+        number = (number * 31 + unit) % 2**32
+    number, digits = min(number, 2**32 - number), ""
+    while number:
+        number, digit = divmod(number, 36)
+        digits = "0123456789abcdefghijklmnopqrstuvwxyz"[digit] + digits
+    return digits

@@ -1,0 +1,51 @@
+"""What hostler reads of a workspace on Claude Code's behalf.
+
+The switch that leaves out an untrusted workspace's settings leaves out its instructions too. `--add-dir` brings
+back the workspace's own. For its parents that would also grant access to them, so theirs are read here.
+"""
+
+from pathlib import Path
+
+from hostler.agents.base import Env
+from hostler.agents.claude.state import state_directory
+
+MAX_FILE = 4 * 2**20
+
+_NEED_TRUST = (
+    *(".claude/settings.json", ".claude/settings.local.json", ".mcp.json"),
+    *(".claude/agents", ".claude/commands", ".claude/skills"),
+)
+_SHARED_INSTRUCTIONS = ("CLAUDE.md", ".claude/CLAUDE.md")
+
+
+def left_out(cwd: Path) -> list[str]:
+    """The workspace's files that load only with trust."""
+    return [name for name in _NEED_TRUST if (cwd / name).exists()]
+
+
+def other_instructions(cwd: Path, env: Env) -> str:
+    """The instructions that a trusted workspace would load at the start, and `--add-dir` does not."""
+    found = {
+        directory / name: text
+        for directory in (*reversed(cwd.parents), cwd)
+        for name in (*_SHARED_INSTRUCTIONS, "CLAUDE.local.md", "AGENTS.md")
+        if (directory / name).parent != state_directory(env) and (text := read_inside(directory, name))
+    }
+    has_own = any(path.name != "AGENTS.md" for path in found)  # Claude Code turns to AGENTS.md only for lack of these
+    loaded = [cwd / name for name in _SHARED_INSTRUCTIONS]
+    return "\n\n".join(
+        f"Follow these project instructions, from {path}:\n\n{text}"
+        for path, text in found.items()
+        if path not in loaded and not (has_own and path.name == "AGENTS.md")
+    )
+
+
+def read_inside(directory: Path, name: str) -> str | None:
+    """A file's text, unless it lies outside `directory`: hostler can read what the sandbox hides from the agent."""
+    try:
+        path = (directory / name).resolve(strict=True)
+        if path.is_relative_to(directory) and path.is_file() and path.stat().st_size <= MAX_FILE:
+            return path.read_text("utf-8-sig", "replace")
+    except (OSError, ValueError, RuntimeError):  # the last is a loop of links
+        pass
+    return None
