@@ -46,7 +46,6 @@ class Action(_Frame, frozen=True):
     """What Codex takes a command to do, or what a web search does."""
 
     type: str
-    command: str = ""
     path: str | None = None
     query: str | None = None
     url: str | None = None
@@ -56,6 +55,19 @@ class Problem(_Frame, frozen=True):
     message: str
     additional_details: str | None = None
     codex_error_info: Any = None
+
+
+class Block(_Frame, frozen=True):
+    type: str
+    text: str | None = None
+
+
+class McpResult(_Frame, frozen=True):
+    content: tuple[Block, ...]
+
+
+class AgentState(_Frame, frozen=True):
+    message: str | None = None
 
 
 class Item(_Frame, frozen=True):
@@ -76,11 +88,11 @@ class Item(_Frame, frozen=True):
     server: str = ""
     tool: str = ""
     arguments: Any = None
-    result: Any = None
+    result: McpResult | str | None = None  # an image's is its data
     error: Problem | None = None
     prompt: str | None = None
     receiver_thread_ids: tuple[str, ...] = ()
-    agents_states: dict[str, dict[str, Any]] = {}
+    agents_states: dict[str, AgentState] = {}
     kind: str = ""
     agent_thread_id: str | None = None
     agent_path: str = ""
@@ -126,7 +138,6 @@ class TokenUsage(_Frame, frozen=True):
 
 
 class UsageChanged(_Frame, frozen=True):
-    turn_id: str
     token_usage: TokenUsage
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 
-from hostler.agents.codex.frames import Change, Item
+from hostler.agents.codex.frames import Change, Item, McpResult
 from hostler.model.details import Delegate, Edit, Fetch, Other, Plain, Read, Search, Shell, ToolDetail
 from hostler.model.events import ToolEnded, ToolStarted
 
@@ -90,20 +90,24 @@ def _web(item: Item) -> ToolDetail:
 
 
 def _output(item: Item) -> str:
-    if item.type == "mcpToolCall" and item.result:
-        return "\n".join(block.get("text") or f"[{block.get('type')}]" for block in item.result["content"])
-    answers = (state.get("message") for state in item.agents_states.values())
+    if isinstance(item.result, McpResult):
+        return "\n".join(block.text or f"[{block.type}]" for block in item.result.content)
+    answers = (state.message for state in item.agents_states.values())
     return item.aggregated_output or "\n".join(filter(None, answers))
 
 
 def _diff(change: Change, workspace: str) -> str:
     moved = change.kind.move_path
-    old, new = _label("a", change.path, workspace), _label("b", moved or change.path, workspace)
+    old, new = _label("a/", change.path, workspace), _label("b/", moved or change.path, workspace)
     if change.kind.type == "add":
         return f"--- /dev/null\n+++ {new}\n{_whole_file('+', change.diff)}"
     if change.kind.type == "delete":
         return f"--- {old}\n+++ /dev/null\n{_whole_file('-', change.diff)}"
-    return f"--- {old}\n+++ {new}\n" + change.diff.removesuffix(f"\n\nMoved to: {moved}")
+    diff = f"--- {old}\n+++ {new}\n" + change.diff.removesuffix(f"\n\nMoved to: {moved}")
+    if not moved:
+        return diff
+    source, target = _label("", change.path, workspace), _label("", moved, workspace)
+    return f"diff --git {old} {new}\nrename from {source}\nrename to {target}\n{diff}"
 
 
 def _whole_file(sign: str, content: str) -> str:
@@ -117,5 +121,5 @@ def _whole_file(sign: str, content: str) -> str:
 
 
 def _label(side: str, path: str, workspace: str) -> str:
-    label = side + path.removeprefix(workspace) if path.startswith(workspace + "/") else path
+    label = side + path.removeprefix(workspace + "/") if path.startswith(workspace + "/") else path
     return label if label.isprintable() else json.dumps(label, ensure_ascii=False)
