@@ -1,0 +1,63 @@
+"""Where a user's own OpenCode keeps things, and what its configuration says."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hostler.agents.base import Env
+
+CONFIG_FILES = ("opencode.json", "opencode.jsonc")
+INLINE_CONFIG = "OPENCODE_CONFIG_CONTENT"
+VARIABLE = re.compile(r"\{env:([^}]+)\}")
+
+# Each pattern matches strings too, so that what they hold is left alone.
+_STRING = r'("(?:[^"\\]|\\.)*+")'
+_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
+_BARE_VARIABLE = re.compile(rf"{_STRING}|{VARIABLE.pattern}")
+
+
+class User:
+    def __init__(self, env: Env) -> None:
+        self.env = env
+        self.home = Path(env["HOME"])
+        self.data = self._xdg("DATA", ".local/share")
+        self.state = self._xdg("STATE", ".local/state")
+        self.cache = self._xdg("CACHE", ".cache")
+        self.config = self._xdg("CONFIG", ".config")
+
+    def config_directories(self) -> list[Path]:
+        return [self.config, self.home / ".opencode", *self.named("OPENCODE_CONFIG_DIR")]
+
+    def config_texts(self) -> Iterator[str]:
+        """The user's configuration, weakest first."""
+        first, *others = ([directory / name for name in CONFIG_FILES] for directory in self.config_directories())
+        files = [self.config / "config.json", *first, *self.named("OPENCODE_CONFIG")]
+        yield from map(read, [*files, *(file for pair in others for file in pair)])
+        yield self.env.get(INLINE_CONFIG, "")
+
+    def named(self, variable: str) -> list[Path]:
+        """The path that `variable` names, if it is set."""
+        return [Path(self.env[variable])] if self.env.get(variable) else []
+
+    def parse(self, text: str) -> dict[str, Any]:
+        """Read JSON as OpenCode does: with comments, trailing commas, and variables that stand for whole values."""
+        text = _COMMENT.sub(r"\1", text)
+        text = _BARE_VARIABLE.sub(lambda found: found[1] or self.env.get(found[2], ""), text)
+        parsed = json.loads(_LAST_COMMA.sub(r"\1", text).strip() or "{}")
+        if not isinstance(parsed, dict):
+            raise ValueError("it is not an object")
+        return parsed
+
+    def _xdg(self, kind: str, default: str) -> Path:
+        return Path(self.env.get(f"XDG_{kind}_HOME") or self.home / default, "opencode")
+
+
+def read(file: Path) -> str:
+    """Empty for what is missing or is no regular file, as reading a pipe would never end."""
+    try:
+        return file.read_text("utf-8-sig", "replace") if file.is_file() else ""
+    except OSError:
+        return ""
