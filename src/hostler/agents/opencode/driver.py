@@ -69,7 +69,7 @@ class OpenCodeDriver(Driver):
                 if signals := [signal for record in records for signal in self._translate(record)]:
                     self.emit(signals)
                 self._heard.set()
-                if self._translator.looping and not self._speaking.locked():
+                if self._translator.is_looping and not self._speaking.locked():
                     await self.abort()
         raise AgentFailed("OpenCode closed its event stream. Send the prompt again to go on in a new process.")
 
@@ -157,7 +157,7 @@ class OpenCodeDriver(Driver):
 
     async def abort(self) -> None:
         async with self._speaking:
-            while self._translator.starting:
+            while self._translator.is_dispatching:
                 self._heard.clear()
                 await self._heard.wait()
             self._translator.aborting()

@@ -117,7 +117,7 @@ def _key_variables(provider: str) -> tuple[str, ...]:
     """`opencode-go` takes OPENCODE_API_KEY, and `zai-coding-plan` the key of `zai`."""
     family = provider.partition("-")[0]
     guesses = (f"{re.sub(r'[^A-Z0-9]', '_', name.upper())}_API_KEY" for name in (provider, family))
-    return _KEYS.get(provider) or _KEYS.get(family) or (*guesses,)
+    return _KEYS.get(provider) or _KEYS.get(family) or (*dict.fromkeys(guesses),)
 
 
 def _document(user: User, text: str) -> _Document:

@@ -33,9 +33,7 @@ class ModelReply:
     @property
     def is_last(self) -> bool:
         """Whether a run that goes well ends here."""
-        return bool(self.info.error) or (
-            self.info.finish not in (None, "tool-calls", "unknown") and not self.calls_tools
-        )
+        return bool(self.info.error) or self.info.finish not in (None, "tool-calls", "unknown")
 
     def update(self, part: frames.Part) -> Iterator[Signal]:
         """A part of text or reasoning opens empty, and ends with all of its text."""

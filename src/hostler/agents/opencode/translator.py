@@ -44,14 +44,15 @@ class Translator:
         self._asked: dict[str, str] = {}  # the session of each open request
 
     @property
-    def starting(self) -> bool:
+    def is_dispatching(self) -> bool:
         """Whether a prompt is on its way, so that an abort would be lost."""
         return self._run is not None and (self._run.unechoed is not None or not self._run.busy)
 
     @property
-    def looping(self) -> bool:
+    def is_looping(self) -> bool:
         """Whether the run has to be aborted: OpenCode repeats a cut call at once, and for ever."""
-        return self._run is not None and self._run.cuts >= MAX_CUTS and not self._run.aborted
+        run = self._run
+        return run is not None and run.cuts >= MAX_CUTS and not run.aborted and not run.unechoed
 
     def prompted(self, message: str) -> None:
         self._run = self._run or _Run()
@@ -149,7 +150,8 @@ class Translator:
         if info.role != "assistant" or not run.busy or run.cuts >= MAX_CUTS:
             return
         if not run.reply or run.reply.info.id != info.id:
-            run.reply = ModelReply(info)
+            if info.time.completed is None:  # or it is an old one, announced again
+                run.reply = ModelReply(info)
             return
         was_open, run.reply.info = run.reply.is_open, info
         if was_open and not run.reply.is_open and not run.aborted:

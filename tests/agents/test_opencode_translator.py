@@ -1,0 +1,373 @@
+"""The translator, on events in the shapes and orders that OpenCode 1.19.5 sends."""
+
+import json
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hostler.agents.opencode import frames
+from hostler.agents.opencode.translator import Translator
+from hostler.agents.signals import Asked, Finished, Spent, Withdrawn, Woke
+from hostler.model import details
+from hostler.model.events import (
+    Compaction,
+    Failure,
+    Notice,
+    Plan,
+    Raw,
+    ReasoningDelta,
+    Spend,
+    Step,
+    TextDelta,
+    TextRetracted,
+    ToolEnded,
+    ToolOutput,
+    ToolStarted,
+)
+
+COMPLETED = Finished("completed")
+STACK = "\n    at <anonymous> (/$bunfs/root/chunk.js:2:64514)"
+
+
+def event(kind, session="ses_S", **properties):
+    return {
+        "directory": "/w",
+        "payload": {"id": "evt_1", "type": kind, "properties": {"sessionID": session, **properties}},
+    }
+
+
+def status(kind, session="ses_S", **more):
+    return event("session.status", session, status={"type": kind, **more})
+
+
+def echo(id="msg_U"):
+    return event("message.updated", info={"id": id, "role": "user", "time": {"created": 1}})
+
+
+def assistant(id="msg_A", **more):
+    info = {"id": id, "role": "assistant", "providerID": "p", "modelID": "m", "time": {"created": 1}}
+    return event("message.updated", info=info | more)
+
+
+def closed(id="msg_A", **more):
+    return assistant(id, time={"created": 1, "completed": 2}, **more)
+
+
+def part(kind, id="prt_P", message="msg_A", session="ses_S", **more):
+    return event("message.part.updated", session, part={"id": id, "messageID": message, "type": kind, **more})
+
+
+def delta(text, id="prt_P"):
+    return event("message.part.delta", messageID="msg_A", partID=id, field="text", delta=text)
+
+
+def text(*chunks, kind="text", id="prt_P", message="msg_A"):
+    end = part(kind, id, message, text="".join(chunks), time={"start": 1, "end": 2})
+    return [part(kind, id, message, text=""), *(delta(chunk, id) for chunk in chunks), end]
+
+
+def tool(name, state, given, session="ses_S", message="msg_A", **more):
+    state = {"status": state, "input": given, **more}
+    return part("tool", "prt_T", message, session, tool=name, callID="call_1", state=state)
+
+
+def asked(permission, session="ses_S", **metadata):
+    caller = {"messageID": "msg_A", "callID": "call_1"}
+    return event("permission.asked", session, id="per_1", permission=permission, metadata=metadata, tool=caller)
+
+
+def fault(name, message, **data):
+    return {"name": name, "data": {"message": message, **data}}
+
+
+def error(*args, **data):
+    return event("session.error", error=fault(*args, **data))
+
+
+BUSY = status("busy")
+IDLE = [status("idle"), event("session.idle")]
+HEARTBEAT = {"payload": {"type": "server.heartbeat", "properties": {}}}
+BEGIN = [echo(), BUSY, assistant()]
+END = [closed(finish="stop"), BUSY, *IDLE]
+
+
+def prompted():
+    translator = Translator("ses_S", {("p", "m"): 200_000})
+    translator.prompted("msg_U")
+    return translator
+
+
+def feed(translator, *events):
+    return [signal for each in events for signal in translator.receive(frames.decode(json.dumps(each).encode()))]
+
+
+def turn(*events):
+    return feed(prompted(), *BEGIN, *events, *END)[:-1]
+
+
+def test_an_ordinary_turn_gives_its_text_and_nothing_raw():
+    signals = feed(
+        prompted(),
+        *IDLE,
+        echo(),
+        part("text", "prt_U", "msg_U", text="hi"),
+        {"payload": {"type": "sync", "syncEvent": {"type": "message.updated.1"}}},
+        event("session.updated", info={"id": "ses_S"}),
+        BUSY,
+        assistant(),
+        event("session.diff", diff=[]),
+        part("step-start", "prt_0"),
+        *text("hm", kind="reasoning", id="prt_R"),
+        status("idle", "ses_other"),
+        *text("he", "llo"),
+        *END,
+        echo(),
+    )
+    assert signals == [ReasoningDelta("prt_R", "hm"), TextDelta("msg_A", "he"), TextDelta("msg_A", "llo"), COMPLETED]
+
+
+@pytest.mark.parametrize("idle", IDLE)
+def test_either_idle_event_ends_a_turn(idle):
+    assert feed(prompted(), *BEGIN, closed(finish="stop"), idle) == [COMPLETED]
+
+
+def test_a_finished_part_supplies_what_did_not_stream():
+    finished = part("text", text="hello", time={"end": 2})
+    assert turn(finished) == [TextDelta("msg_A", "hello")]
+    assert turn(part("text"), delta("he"), finished) == [TextDelta("msg_A", "he"), TextDelta("msg_A", "llo")]
+    assert turn(part("text"), delta("lo"), finished)[1:] == [TextRetracted("msg_A"), TextDelta("msg_A", "hello")]
+
+
+def test_a_step_reports_its_spending_and_the_context():
+    tokens = {
+        "total": 1,
+        "input": 30_000,
+        "output": 12_000,
+        "reasoning": 10_000,
+        "cache": {"read": 2000, "write": 1000},
+    }
+    spent = Spent(Spend(31_000, 22_000, 2000, 0.5), 55_000, 200_000)
+    assert turn(part("step-finish", tokens=tokens, cost=0.5)) == [spent]
+
+
+REFUSED = fault("APIError", "nope", statusCode=400)
+UNAUTHORIZED = fault("APIError", "Bad key.", statusCode=401)
+FAILURES = {
+    "model error": (
+        [*BEGIN, event("session.error", error=REFUSED), *IDLE, closed(error=REFUSED), IDLE[0]],
+        Failure("model_failed", "nope"),
+    ),
+    "refused login": (
+        [*BEGIN, event("session.error", error=UNAUTHORIZED), *IDLE, closed(error=UNAUTHORIZED), IDLE[0]],
+        Failure("not_logged_in", "Bad key. Run `opencode auth login`."),
+    ),
+    "unknown model": (
+        [echo(), BUSY, error("UnknownError", "Model not found"), *IDLE, error("UnknownError", "Error" + STACK)],
+        Failure("agent_failed", "Model not found"),
+    ),
+    "unknown agent": (
+        [error("UnknownError", "Agent not found"), error("UnknownError", "UnknownError" + STACK)],
+        Failure("agent_failed", "Agent not found"),
+    ),
+    "crash told after idle": (
+        [*BEGIN, *IDLE, error("UnknownError", "ENOENT" + STACK)],
+        Failure("agent_failed", "ENOENT"),
+    ),
+    "crash between steps": (
+        [*BEGIN, closed(finish="tool-calls"), BUSY, *IDLE, error("UnknownError", "ENOSPC" + STACK)],
+        Failure("agent_failed", "ENOSPC"),
+    ),
+}
+
+
+@pytest.mark.parametrize("events, failure", FAILURES.values(), ids=FAILURES)
+def test_a_failed_run_finishes_at_its_last_event_and_spares_the_next(events, failure):
+    translator = prompted()
+    assert feed(translator, *events[:-1]) == []
+    assert feed(translator, events[-1]) == [Finished("failed", failure)]
+    translator.prompted("msg_U")
+    assert feed(translator, *IDLE, *BEGIN, *END) == [COMPLETED]
+
+
+def test_an_abort_finishes_after_the_last_output_and_voids_the_requests():
+    translator = prompted()
+    assert translator.is_dispatching
+    feed(translator, *BEGIN, tool("bash", "running", {"command": "ls"}), asked("bash"))
+    assert not translator.is_dispatching
+    translator.aborting()
+    aborted = fault("MessageAbortedError", "Aborted")
+    assert feed(translator, event("session.error", error=aborted), *IDLE) == []
+    cut = tool("bash", "error", {"command": "ls"}, error="Tool execution aborted", metadata={"interrupted": True})
+    signals = feed(translator, cut, closed(error=aborted), *IDLE)
+    assert signals == [ToolEnded("call_1", "stopped"), Withdrawn("per_1"), Finished("stopped")]
+
+
+def test_an_abort_before_the_model_is_called_finishes_at_once():
+    translator = prompted()
+    feed(translator, echo(), BUSY)
+    translator.aborting()
+    assert feed(translator, *IDLE) == [Finished("stopped")]
+
+
+def test_an_idle_that_nothing_explains_ends_the_run_within_two_heartbeats():
+    translator = prompted()
+    assert feed(translator, echo(), BUSY, *IDLE, HEARTBEAT) == []
+    assert feed(translator, HEARTBEAT) == [Finished("stopped")]
+
+
+def test_a_retry_retracts_the_abandoned_text():
+    signals = turn(
+        part("text"), delta("par"), status("retry", attempt=1, message="Reset"), BUSY, *text("ok", id="prt_2")
+    )
+    assert signals[1:] == [TextRetracted("msg_A"), Notice("retry", "Reset", 1), TextDelta("msg_A", "ok")]
+
+
+def test_replies_that_never_finish_fail_the_run():
+    translator = prompted()
+    feed(translator, echo())
+    for attempt in "123":
+        assert not translator.is_looping
+        feed(translator, BUSY, assistant(attempt), closed(attempt, finish="unknown"))
+    assert translator.is_looping
+    translator.aborting()
+    (finished,) = feed(translator, BUSY, assistant("4"), *text("again", message="4"), *IDLE, closed("4"), *IDLE)
+    assert (finished.status, finished.error.code) == ("failed", "model_failed")
+
+
+def test_an_overflow_compacts_without_showing_the_summary():
+    compaction = part("compaction", "prt_C", "msg_C", auto=True)
+    signals = turn(
+        *[error("ContextOverflowError", "too long"), closed(), echo("msg_C"), compaction, BUSY],
+        *[assistant("msg_S", summary=True), *text("summary", message="msg_S"), closed("msg_S", summary=True)],
+        *[compaction, event("session.compacted"), BUSY, assistant()],
+    )
+    assert signals == [Compaction("loading", "auto"), Compaction("completed", "auto")]
+
+
+def test_an_error_that_the_run_survives_is_a_warning():
+    signals = feed(prompted(), error("UnknownError", "File not found"), *BEGIN, *END)
+    assert signals == [Notice("warning", "File not found"), COMPLETED]
+
+
+def test_a_run_that_opencode_starts_wakes_and_shares_its_end_with_a_prompt():
+    translator = Translator("ses_S", {})
+    assert feed(translator, *IDLE, echo("msg_old"), *text("stale")) == []
+    assert feed(translator, BUSY, assistant(), *END) == [Woke(), COMPLETED]
+    assert feed(translator, BUSY, assistant()) == [Woke()]
+    translator.prompted("msg_U")
+    assert feed(translator, *END, *BEGIN, *END) == [COMPLETED]
+
+
+def test_of_a_subagent_only_requests_and_spending_show():
+    signals = turn(
+        event("session.created", "ses_C", info={"id": "ses_C", "parentID": "ses_S"}),
+        asked("docs_search", "ses_C"),
+        tool("docs_search", "running", {"q": "x"}, "ses_C", "msg_C"),
+        part("text", "prt_C", "msg_C", "ses_C", text="inner"),
+        part("step-finish", "prt_F", "msg_C", "ses_C", tokens={"input": 7}, cost=0),
+        status("idle", "ses_C"),
+        asked("bash", "ses_other"),
+        part("step-finish", session="ses_other", tokens={"input": 9}),
+    )
+    assert signals == [Asked("per_1", "docs_search", details.Other({"q": "x"}), None, True), Spent(Spend(7, 0, 0, 0))]
+
+
+def test_a_command_streams_only_what_is_new_and_fails_by_its_exit_code():
+    long = "".join(f"{line}\n" for line in range(2000))
+    given = {"command": "make"}
+    signals = turn(
+        tool("bash", "pending", {}),
+        *(tool("bash", "running", given, metadata={"output": so_far}) for so_far in ("", "0\n", long)),
+        tool("bash", "running", given, metadata={"output": f"...\n\n{long[-3000:]}end\n"}),
+        tool("bash", "completed", given, output="all", metadata={"exit": 2}),
+    )
+    assert signals == [
+        ToolStarted("call_1", "bash", details.Shell("make")),
+        *(ToolOutput("call_1", fresh) for fresh in ("0\n", long[2:], "end\n")),
+        ToolEnded("call_1", "failed", "all", "Exit code 2"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "name, given, detail",
+    [
+        ("read", {"filePath": "a"}, details.Read("a")),
+        ("glob", {"pattern": "*.py"}, details.Search("*.py")),
+        ("websearch", {"query": "x"}, details.Search("x")),
+        ("webfetch", {"url": "http://x"}, details.Fetch("http://x")),
+        ("task", {"subagent_type": "explore", "description": "Look"}, details.Delegate("explore", "Look")),
+        ("skill", {"name": "review"}, details.Plain("review", "skill")),
+        (
+            "write",
+            {"filePath": "a", "content": "x\n"},
+            details.Edit("a", "--- /dev/null\n+++ a\n@@ -0,0 +1,1 @@\n+x\n"),
+        ),
+        ("bash", {"command": 5}, details.Other({"command": 5})),
+    ],
+)
+def test_a_call_has_a_typed_detail(name, given, detail):
+    assert turn(tool(name, "running", given)) == [ToolStarted("call_1", name, detail)]
+
+
+def test_a_todo_list_is_a_plan_and_no_call():
+    todos = [{"content": "a", "status": "completed"}, {"content": "b", "status": "later"}]
+    signals = turn(tool("todowrite", "running", {"todos": todos}), event("todo.updated", todos=todos))
+    assert signals == [Plan((Step("a", "completed", True), Step("b", "pending", False)))]
+
+
+def test_unknown_events_and_parts_of_this_session_are_raw():
+    signals = turn(event("session.novel"), event("session.novel", "ses_other"), part("hologram"))
+    assert [type(signal) for signal in signals] == [Raw, Raw]
+    assert signals[0].frame == {"type": "session.novel", "properties": {"sessionID": "ses_S"}}
+
+
+def test_half_a_character_does_not_lose_its_event():
+    assert turn(tool("read", "completed", {"filePath": "a"}, output="cut \ud83d"))[1].output == "cut ?"
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["id", "type", "x"]), inner),
+    max_leaves=4,
+)
+SAMPLES = [
+    *text("x", id="prt_X", message="msg_X"),
+    tool("edit", "running", {"filePath": "a"}),
+    asked("edit", files=[{"type": "add"}]),
+    event("question.asked", id="que_1", questions=[{"question": "?"}]),
+    event("todo.updated", todos=[{"content": "a", "status": "pending"}]),
+    event("session.created", info={"id": "ses_C", "parentID": "ses_S"}),
+    event("session.novel"),
+    echo("msg_X"),
+    BUSY,
+]
+
+
+@st.composite
+def damaged(draw):
+    """A real event that is cut short, or has one value replaced."""
+    whole = json.dumps(draw(st.sampled_from(SAMPLES)))
+    if draw(st.booleans()):
+        return whole[: draw(st.integers(0, len(whole) - 1))].encode() + draw(st.binary(max_size=3))
+    sample = json.loads(whole)
+    holder, key = sample, "payload"
+    while isinstance(holder[key], dict) and holder[key] and draw(st.integers(0, 4)):
+        holder, key = holder[key], draw(st.sampled_from(sorted(holder[key])))
+    holder[key] = draw(VALUES)
+    return json.dumps(sample).encode()
+
+
+@given(st.lists(st.lists(damaged(), max_size=3), min_size=10, max_size=10))
+def test_damaged_events_never_break_later_ones(noise):
+    translator, signals = prompted(), []
+    for records, good in zip(noise, [*BEGIN, *text("hello"), *END], strict=True):
+        for record in records:
+            with suppress(Exception):  # as the driver does
+                translator.receive(frames.decode(record))
+        signals += feed(translator, good)
+    assert [each for each in signals if isinstance(each, TextDelta | Finished)] == [
+        TextDelta("msg_A", "hello"),
+        COMPLETED,
+    ]
