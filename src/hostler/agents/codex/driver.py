@@ -69,7 +69,9 @@ class CodexDriver(Driver):
         if settings.trust or self._project.settings:
             overrides["projects"] = self._project.trust("trusted" if settings.trust else "untrusted")
         options = [word for key, value in overrides.items() for word in ("-c", f"{key}={_toml(value)}")]
-        return Invocation(args=["app-server", *options], paths=paths)
+        # Codex saves a refreshed login by rename, which fails on a mount once the old token is already spent.
+        env = {"CODEX_REFRESH_TOKEN_URL_OVERRIDE": "not in the sandbox"} if launch.cache else {}
+        return Invocation(args=["app-server", *options], env=env, paths=paths)
 
     def receive(self, line: bytes) -> None:
         message = jsonrpc.decode(line)

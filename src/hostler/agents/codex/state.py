@@ -7,7 +7,6 @@ from pathlib import Path
 from hostler.agents.state import private_state
 from hostler.execution.policy import Access
 
-LOGIN = ("auth.json", ".credentials.json", "installation_id")  # the second holds the logins to MCP servers
 TRANSCRIPTS = ("sessions", "thread-writer-locks")  # the locks keep a terminal from writing one at the same time
 SCRATCH = (
     *("*.sqlite*", "sqlite", "*.jsonl", "*.lock", "log", "tmp", "cache", "shell_snapshots", "generated_images"),
@@ -22,7 +21,7 @@ def sandbox_paths(home: Path, cache: Path, *, persistent: bool, resuming: bool) 
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name in *shared, ".tmp":  # with `.tmp` in scratch, each start would download the plugin catalog again
         (home / name).mkdir(exist_ok=True)
-    paths = private_state(home, shared=(*LOGIN, *shared), scratch=SCRATCH)
+    paths = private_state(home, shared=("installation_id", *shared), scratch=SCRATCH)
     if persistent and not resuming and not any(cache.glob("state_*.sqlite")):
         # Codex fills a new index from every transcript that it can see before it answers, at over 1 ms each.
         paths |= dict.fromkeys(_past_days(home / "sessions"), Access.HIDDEN)
