@@ -345,6 +345,11 @@ async def test_a_home_with_no_codex_state_is_told_to_log_in(codex, state):
     assert (error.code, "codex login" in error.message) == ("not_logged_in", True)
 
 
+async def test_a_broken_config_is_named_with_its_line(codex, state):
+    (state / "config.toml").write_text("model = = 1")
+    assert "config.toml:1" in (await play(await codex()))[-1].error.message
+
+
 @both_sandboxes
 async def test_an_api_key_in_the_environment_is_used_and_not_stored(codex, model, state, sandbox):
     use_openai_login(state)
@@ -360,6 +365,7 @@ async def test_a_refused_key_is_a_login_failure(codex, model):
 
 
 def token(**claims):
+    claims["https://api.openai.com/auth"] = {"chatgpt_user_id": "u", "chatgpt_account_id": "a"}
     return f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.c2ln"
 
 

@@ -148,11 +148,11 @@ class CodexDriver(Driver):
         """`app-server` ignores an API key in its environment, and with no login it tries the model for many seconds."""
         if self._credential in account.API_KEYS:
             await self._call("account/login/start", type="apiKey", apiKey=self.launch.env[self._credential])
-        elif self._config.provider.requires_openai_auth:
-            kind = account.login(self.launch.env, self.launch.env).kind
-            if kind in (None, "keyring") and not decode(await self._call("account/read"), type=frames.Account).account:
-                hint = ' The sandbox hides the keyring: first set `cli_auth_credentials_store = "file"` for Codex.'
-                raise NotLoggedIn(f"Codex is not logged in. {account.LOG_IN}{hint if kind else ''}")
+        kind = account.login(self.launch.env, self.launch.env).kind
+        if kind in (None, "keyring") and not decode(await self._call("account/read"), type=frames.Account).account:
+            await self._call("config/read")  # a broken config.toml looks like no login, and this names its fault
+            hint = ' The sandbox hides the keyring: first set `cli_auth_credentials_store = "file"` for Codex.'
+            raise NotLoggedIn(f"Codex is not logged in. {account.LOG_IN}{hint if kind and self.launch.cache else ''}")
 
     async def _open_thread(self) -> frames.ThreadOpened:
         launch, settings = self.launch, self.launch.settings
