@@ -6,7 +6,7 @@ The host owns the process, the turn, the open requests and every deadline of a s
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import ClassVar
 
@@ -90,6 +90,10 @@ class Driver(ABC):
     @abstractmethod
     async def reply(self, key: str, reply: Reply) -> None:
         """Answer an `Asked`, for one use: the host remembers what is always allowed."""
+
+    def starting(self) -> AbstractAsyncContextManager[None]:
+        """Held from before the spawn until `start` has ended, for an agent whose starts must not overlap."""
+        return nullcontext()
 
     async def watch(self) -> None:
         """Runs beside the process, for an agent with a second channel. If it raises, the process is ended."""

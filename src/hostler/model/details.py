@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 
 class _Detail(Struct, frozen=True, tag=str.lower):
@@ -70,3 +70,16 @@ class Question(Struct, frozen=True):
 
 class Questions(_Detail, frozen=True):
     questions: tuple[Question, ...]
+
+
+def subject(detail: ToolDetail | Questions) -> str:
+    """What a call is about: its command, paths, query or the like."""
+    match detail:
+        case Shell(text) | Read(text) | Search(text) | Fetch(text) | Plain(text) | Delegate(_, text):
+            return text
+        case Edit(path, _, other_paths):
+            return ", ".join((path, *other_paths))
+        case Questions(questions):
+            return " ".join(question.text for question in questions)
+        case Other(given):
+            return json.encode(given).decode() if given else ""

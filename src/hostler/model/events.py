@@ -3,7 +3,7 @@
 import re
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from hostler.model.details import Questions, ToolDetail
 from hostler.model.prompts import Attachment
@@ -188,3 +188,5 @@ Event = (
     | Raw
     | TurnEnded
 )
+
+decode_event = json.Decoder(Event).decode

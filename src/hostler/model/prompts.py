@@ -2,6 +2,10 @@
 
 from msgspec import Struct
 
+from hostler.model.errors import Misuse, TooLarge
+
+MAX_PROMPT = 32 * 2**20
+
 
 class Image(Struct, frozen=True, tag="image"):
     media_type: str
@@ -27,6 +31,16 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
     text: str
     attachments: tuple[Attachment, ...] = ()
     message_id: str | None = None
+
+
+def check_prompt(prompt: Prompt) -> None:
+    if not (prompt.text.strip() or prompt.attachments):
+        raise Misuse("The prompt is empty. Say what the agent is to do.")
+    images = sum(len(each.data) for each in prompt.attachments if isinstance(each, Image))
+    if len(prompt.text) + images > MAX_PROMPT:
+        raise TooLarge(
+            f"A prompt may hold {MAX_PROMPT >> 20} MiB. Put the rest in a file, and name that in the prompt."
+        )
 
 
 class Allow(Struct, frozen=True, tag="allow"):

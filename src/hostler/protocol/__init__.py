@@ -3,8 +3,10 @@
 from functools import cache
 from typing import Annotated, Any, Generic, TypeVar, get_args
 
+import msgspec
 from msgspec import Meta, Struct
 
+from hostler.model.errors import Misuse
 from hostler.model.events import Event, RequestOpened, TurnEnded
 from hostler.model.prompts import Prompt, Reply
 from hostler.model.settings import Settings
@@ -136,6 +138,22 @@ def method_of(operation: type[Operation[Any]]) -> str:
 @cache
 def result_type(operation: type[Operation[Any]]) -> Any:
     return get_args(operation.__orig_bases__[0])[0]  # type: ignore[attr-defined]
+
+
+def encode(operation: Operation[Any]) -> msgspec.Raw:
+    try:
+        return msgspec.Raw(msgspec.json.encode(operation))
+    except (TypeError, UnicodeError) as error:
+        raise Misuse(f"Bad argument for {method_of(type(operation))}: {error}.") from None
+
+
+def decode(method: str, params: msgspec.Raw) -> Operation[Any]:
+    if method not in OPERATIONS:
+        raise Misuse(f"There is no operation {method!r}. Choose one of {', '.join(OPERATIONS)}.")
+    try:
+        return msgspec.json.decode(params, type=OPERATIONS[method])
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Misuse(f"Bad argument for {method}: {error}.") from None
 
 
 OPERATIONS = {method_of(operation): operation for operation in Operation.__subclasses__()}

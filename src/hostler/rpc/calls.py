@@ -18,10 +18,10 @@ class Calls(Generic[T]):
     async def make(self, send: Callable[[str], None]) -> T:
         """Give `send` a new id, and wait for the answer to it."""
         call = str(next(self._ids))
-        answer = self._waiting[call] = asyncio.get_running_loop().create_future()
+        self._waiting[call] = asyncio.get_running_loop().create_future()
         try:
             send(call)
-            return await answer
+            return await self._waiting[call]
         finally:
             del self._waiting[call]
 

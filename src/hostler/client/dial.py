@@ -1,0 +1,122 @@
+"""Reaching the daemon, and starting it on first use. Every command comes here, so it imports next to nothing."""
+
+from __future__ import annotations
+
+import _socket
+import os
+import sys
+import time
+
+from hostler.home import Home
+from hostler.model.errors import Disconnected, HomeInUse, from_code
+from hostler.version import __version__
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+GREETING = b"hostler %s\n" % __version__.encode()
+START_SECONDS = 30
+HANDOVER_SECONDS = 4  # a daemon that is starting or stopping owns the home and does not answer
+LONGEST_ADDRESS = 100
+
+_STOP_IF_IDLE = b'{"jsonrpc":"2.0","id":1,"method":"daemon.stop","params":{"only_if_idle":true}}\n'
+
+
+def dial(home: Home, *, start: bool = True) -> _socket.socket | None:
+    """A greeted connection. With `start`, a daemon is started if none runs or if an older one is idle."""
+    connection, greeting = _connect(home)
+    if not start:
+        return connection
+    if connection and _version(greeting) < _version(GREETING):
+        connection.sendall(_STOP_IF_IDLE)
+        if b"true" in _read_line(connection):
+            _read_line(connection)  # it hangs up once it has let go of the home
+            connection.close()
+            connection = None
+    return connection or _start(home)
+
+
+def socket_address(home: Home, use: Callable[[str], None]) -> None:
+    """Call `use` with the socket's address. An address holds about 100 bytes, so a long path goes by descriptor."""
+    if len(os.fsencode(home.socket)) <= LONGEST_ADDRESS:
+        return use(home.socket)
+    directory = os.open(home.path, os.O_RDONLY)
+    try:
+        return use(f"/proc/self/fd/{directory}/{os.path.basename(home.socket)}")
+    finally:
+        os.close(directory)
+
+
+def _connect(home: Home) -> tuple[_socket.socket | None, bytes]:
+    connection = _socket.socket(_socket.AF_UNIX)
+    try:
+        socket_address(home, connection.connect)
+        connection.settimeout(START_SECONDS)
+        if greeting := _read_line(connection):
+            connection.settimeout(None)
+            return connection, greeting
+    except (FileNotFoundError, NotADirectoryError, ConnectionError):
+        pass
+    except OSError as error:
+        connection.close()
+        raise Disconnected(f"Cannot reach the daemon at {home.socket}: {error}. Run `hostler doctor`.") from error
+    connection.close()
+    return None, b""
+
+
+def _start(home: Home) -> _socket.socket:
+    """Of several callers who start one at once, all reach the daemon that gets the lock."""
+    home.create()
+    began = time.monotonic()
+    while True:
+        report = _spawn(home)
+        try:
+            while (said := _last_words(report)) is None:
+                if connection := _connect(home)[0]:
+                    return connection
+                if time.monotonic() - began > START_SECONDS:
+                    raise Disconnected(f"The daemon did not start in {START_SECONDS} s. See {home.log}.")
+        finally:
+            os.close(report)
+        if connection := _connect(home)[0]:
+            return connection
+        code, _, message = said.partition(": ")
+        if code != HomeInUse.code or time.monotonic() - began > HANDOVER_SECONDS:
+            raise from_code(code, message) if code.isidentifier() else Disconnected(f"The daemon did not start. {said}")
+
+
+def _spawn(home: Home) -> int:
+    """Start a daemon that is no child of ours. Returns the reading end of its stderr."""
+    import subprocess
+
+    env = os.environ if home.path != home.config_directory else {**os.environ, "HOSTLER_HOME": home.path}
+    report, stderr = os.pipe()
+    detach = ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-P", "-m", "hostler.daemon"]
+    try:
+        null = subprocess.DEVNULL
+        subprocess.run(detach, stdin=null, stdout=null, stderr=stderr, cwd="/", env=env, start_new_session=True)
+    finally:
+        os.close(stderr)
+    return report
+
+
+def _last_words(report: int) -> str | None:
+    """What the daemon said before it exited. None if it still runs a moment from now."""
+    import select
+
+    poll = select.poll()
+    poll.register(report, select.POLLHUP)
+    return os.read(report, 65536).decode(errors="replace").strip() if poll.poll(4) else None
+
+
+def _read_line(connection: _socket.socket) -> bytes:
+    """Safe without a buffer, since the daemon says nothing unasked after a line."""
+    line = b""
+    while not line.endswith(b"\n") and (more := connection.recv(256)):
+        line += more
+    return line
+
+
+def _version(greeting: bytes) -> list[int]:
+    return [int(part) for part in greeting.split()[-1].split(b".") if part.isdigit()]

@@ -1,0 +1,1 @@
+"""The daemon: a host behind a Unix socket."""

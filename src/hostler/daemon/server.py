@@ -1,0 +1,151 @@
+"""The daemon's socket. A connection is greeted with the version, then carries one JSON-RPC call at a time."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+import msgspec
+
+from hostler import protocol as ops
+from hostler.client.dial import GREETING, socket_address
+from hostler.home import Home
+from hostler.host.core import Core, open_core
+from hostler.model.errors import Disconnected, HostlerError, Misuse, StoreFailed
+from hostler.rpc import jsonrpc
+from hostler.rpc.lines import LineSplitter
+from hostler.rpc.stream import LineStream
+from hostler.version import __version__
+
+log = logging.getLogger("hostler")
+
+IDLE_SECONDS = 300
+LAST_WORDS_SECONDS = 1
+
+
+async def serve(home: Home, *, on_demand: bool) -> None:
+    """Serve until asked to stop, by a client or a signal, or if `on_demand`, until there is nothing to serve."""
+    loop = asyncio.get_running_loop()
+    daemon = Daemon(home, on_demand)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        loop.add_signal_handler(number, daemon.stopping.set)
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(daemon.hang_up)  # last, so that clients hear how their turns ended
+        core = await stack.enter_async_context(open_core(home, on_idle=daemon.check_idle))
+        listener = _listen(home)
+        stack.callback(os.unlink, home.socket)
+        server = await loop.create_unix_server(lambda: daemon.accept(core), sock=listener, backlog=1024)
+        stack.callback(server.close)
+        daemon.core = core
+        daemon.check_idle()
+        await daemon.stopping.wait()
+
+
+def _listen(home: Home) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        with suppress(FileNotFoundError):
+            os.unlink(home.socket)
+        socket_address(home, listener.bind)
+    except OSError as error:
+        listener.close()
+        raise StoreFailed(f"Cannot listen on {home.socket}: {error}. Set HOSTLER_HOME to a local directory.") from error
+    return listener
+
+
+class Daemon:
+    def __init__(self, home: Home, on_demand: bool) -> None:
+        self.core: Core | None = None
+        self.stopping = asyncio.Event()
+        self._home = home
+        self._on_demand = on_demand
+        self._connections: dict[asyncio.Task[None], LineStream] = {}
+        self._answering: set[LineStream] = set()
+        self._idle_timer: asyncio.TimerHandle | None = None
+
+    def accept(self, core: Core) -> LineStream:
+        stream = LineStream(LineSplitter("A client"))
+        task = asyncio.create_task(self._converse(core, stream))
+        self._connections[task] = stream
+        return stream
+
+    def check_idle(self) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if self._on_demand and self.core and not self.core.active and not self._connections:
+            self._idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.stopping.set)
+
+    async def hang_up(self) -> None:
+        deadline = asyncio.get_running_loop().time() + LAST_WORDS_SECONDS
+        while self._answering and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(0.005)
+        for task in self._connections:
+            task.cancel()
+        await asyncio.gather(*self._connections, return_exceptions=True)
+
+    async def _converse(self, core: Core, stream: LineStream) -> None:
+        task = asyncio.current_task()
+        assert task
+        self.check_idle()
+        try:
+            await stream.made
+            await stream.write(GREETING)
+            while True:
+                [line] = await stream.read(one=True)
+                self._answering.add(stream)
+                await stream.write(await self._answer(core, stream, line))
+                self._answering.discard(stream)
+        except Disconnected:
+            pass
+        except HostlerError as error:
+            with suppress(Disconnected):
+                await stream.write(_failure(None, error))
+        finally:
+            stream.close()
+            self._answering.discard(stream)
+            del self._connections[task]
+            self.check_idle()
+
+    async def _answer(self, core: Core, stream: LineStream, line: bytes) -> bytes:
+        try:
+            message = jsonrpc.decode(line)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            return _failure(None, Misuse(f"That line is not a JSON-RPC request: {error}."), jsonrpc.PARSE_ERROR)
+        try:
+            operation = ops.decode(message.method or "", message.params)
+            return jsonrpc.response(message.id, await self._perform(core, stream, operation))
+        except Disconnected:
+            raise
+        except HostlerError as error:
+            return _failure(message.id, error)
+        except Exception as error:
+            log.exception("%s failed", message.method)
+            return _failure(message.id, HostlerError(f"The daemon failed: {error!r}. See {self._home.log}."))
+
+    async def _perform(self, core: Core, stream: LineStream, operation: ops.Operation[Any]) -> object:
+        match operation:
+            case ops.Events():
+                with stream.cancelling_on_loss():
+                    async for page in core.events(operation):
+                        await stream.write(b"\n".join([*page, b""]))
+                return None
+            case ops.Wait():
+                with stream.cancelling_on_loss():
+                    return await core.call(operation)
+            case ops.DaemonStatus(stay):
+                self._on_demand &= not stay
+                return ops.DaemonInfo(os.getpid(), __version__, self._home.path, self._on_demand, len(core.active))
+            case ops.DaemonStop(only_if_idle):
+                if only_if_idle and (len(self._answering) > 1 or any(each.state != "idle" for each in core.active)):
+                    return False
+                self.stopping.set()
+                return True
+            case _:  # it is carried out even if its caller leaves
+                return await core.call(operation)
+
+
+def _failure(call: jsonrpc.Id | None, error: HostlerError, number: int = jsonrpc.APPLICATION_ERROR) -> bytes:
+    return jsonrpc.failure(call, jsonrpc.Error(number, str(error), {"code": error.code}))

@@ -1,0 +1,3 @@
+"""The events of a conversation, under their public name."""
+
+from hostler.model.events import *  # noqa: F403

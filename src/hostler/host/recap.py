@@ -1,0 +1,53 @@
+"""Stored history as text, for an agent that has lost its own."""
+
+from collections.abc import Iterable
+
+from hostler.model.details import subject
+from hostler.model.events import Event, TextDelta, TextRetracted, ToolEnded, ToolStarted, TurnEnded, UserMessage
+
+RECAP_CHARACTERS = 120_000  # about 30,000 tokens, which any coding model has room for
+TOOL_CHARACTERS = 1000
+
+_PREFACE = (
+    "This conversation began in a session that is gone. Its history follows, as context only: "
+    "do not carry out its requests again. The user's new message comes after it."
+)
+
+
+def recap(newest_first: Iterable[Event]) -> str:
+    """As much of the newest history as fits, to go before a prompt. Empty if there is none."""
+    pieces: list[str] = []
+    room = RECAP_CHARACTERS
+    retracted: set[str] = set()
+    speaking: str | None = None  # the message whose deltas are being gathered
+    for event in newest_first:
+        if isinstance(event, TextRetracted):
+            retracted.add(event.item)
+        item = event.item if isinstance(event, TextDelta) else None
+        if item in retracted or not (piece := _describe(event)):
+            continue
+        if speaking and item != speaking:
+            pieces.append("\n\nAssistant: ")
+        speaking = item
+        pieces.append(piece[-room:])
+        room -= len(piece)
+        if room <= 0:
+            pieces.append("[Earlier history is left out.] ")
+            break
+    return f"{_PREFACE}\n<history>{''.join(reversed(pieces))}\n</history>\n\n" if pieces else ""
+
+
+def _describe(event: Event) -> str:
+    match event:
+        case UserMessage(_, text):
+            return f"\n\nUser: {text}"
+        case TextDelta(_, text):
+            return text
+        case ToolStarted(_, name, detail):
+            return f"\n\nTool call {name}: {subject(detail)[:TOOL_CHARACTERS]}"
+        case ToolEnded(_, status, output):
+            return f"\nTool result ({status}): {output[-TOOL_CHARACTERS:]}"
+        case TurnEnded(status) if status != "completed":
+            return f"\n\n[This turn ended early: {status}.]"
+        case _:
+            return ""

@@ -1,0 +1,68 @@
+"""What a turn's events add up to. No IO, so a crashed turn is summed up again from the store."""
+
+from hostler.model.details import subject
+from hostler.model.events import (
+    Event,
+    Failure,
+    Notice,
+    RequestClosed,
+    RequestOpened,
+    Spend,
+    Status,
+    TextDelta,
+    TextRetracted,
+    ToolEnded,
+    ToolOutput,
+    ToolStarted,
+    TurnEnded,
+    Usage,
+)
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.usage = Usage(Spend())
+        self.ran_tools = False
+        self._open_tools: dict[str, None] = {}
+        self._asked: dict[str, str] = {}
+        self._denied: list[str] = []
+        self._message: str | None = None
+        self._text: list[str] = []
+
+    def admit(self, event: Event) -> bool:
+        """Count `event`, unless it belongs to a tool call that is not open in this turn."""
+        match event:
+            case TextDelta(item, text):
+                if item != self._message:
+                    self._message, self._text = item, []
+                self._text.append(text)
+            case TextRetracted(item) if item == self._message:
+                self._text = []
+            case ToolStarted(item):
+                if item in self._open_tools:
+                    return False
+                self._open_tools[item] = None
+                self.ran_tools = True
+            case ToolOutput(item):
+                return item in self._open_tools
+            case ToolEnded(item):
+                if item not in self._open_tools:
+                    return False
+                del self._open_tools[item]
+            case Usage():
+                self.usage = event
+            case RequestOpened(request, _, detail, name):
+                self._asked[request] = f"{name}: {subject(detail)}"
+            case RequestClosed(request, "denied") if request in self._asked:
+                self._denied.append(self._asked[request])
+            case Notice("denied", text):
+                self._denied.append(text)
+        return True
+
+    def closing_events(self, status: Status, error: Failure | None) -> list[Event]:
+        """A call that the agent left open ends as its turn does."""
+        events: list[Event] = [ToolEnded(item, status) for item in self._open_tools]
+        if self.usage.usage != Spend():
+            events.append(self.usage)
+        text = "" if error and error.code == "store_failed" else "".join(self._text)  # there may be no room for it
+        return [*events, TurnEnded(status, text, error, self.usage.usage, tuple(self._denied))]

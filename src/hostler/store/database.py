@@ -1,0 +1,116 @@
+"""One SQLite file: its format, its transactions, and what happens when the disk is full."""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+from hostler.model.errors import StoreFailed
+
+# Format N is what the first N scripts make. A released script never changes.
+MIGRATIONS = (
+    """
+    CREATE TABLE conversations (key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, record BLOB NOT NULL);
+    CREATE TABLE turns (key INTEGER PRIMARY KEY, prompt BLOB, started INTEGER, ended INTEGER);
+    CREATE INDEX unfinished_turns ON turns (key) WHERE ended IS NULL;
+    CREATE TABLE requests (id TEXT PRIMARY KEY, opened INTEGER NOT NULL, outcome TEXT) WITHOUT ROWID;
+    CREATE INDEX open_requests ON requests (opened) WHERE outcome IS NULL;
+    CREATE TABLE events (key INTEGER PRIMARY KEY, body BLOB NOT NULL);
+    """,
+)
+
+RESERVE_BYTES = 2**20
+
+
+class Database:
+    """`with database:` is a transaction. Without a `path`, the database is in memory.
+
+    A commit survives the death of the process. After `sync` it survives a power cut too.
+    """
+
+    def __init__(self, path: str | None) -> None:
+        self._path = path
+        try:
+            self._connection = sqlite3.connect(path or ":memory:", isolation_level=None)
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
+        try:
+            self._migrate()
+        except BaseException:
+            self.close()
+            raise
+
+    def _migrate(self) -> None:
+        [(found,)] = self.query("PRAGMA user_version")
+        if found > len(MIGRATIONS):
+            raise StoreFailed(
+                f"{self._path} has store format {found}, and this hostler reads up to format {len(MIGRATIONS)}. "
+                "Upgrade hostler; nothing was changed."
+            )
+        self.query("PRAGMA journal_mode = WAL")
+        self.query("PRAGMA synchronous = NORMAL")
+        self.query("PRAGMA journal_size_limit = 16777216")
+        for number, script in enumerate(MIGRATIONS[found:], found + 1):
+            try:
+                self._connection.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+            except sqlite3.Error as error:
+                raise self._failure(error) from error
+
+    def __enter__(self) -> None:
+        self.query("BEGIN")
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        try:
+            if error is None:
+                self.query("COMMIT")
+        finally:
+            self._connection.rollback()  # does nothing after a commit
+
+    def query(self, statement: str, *values: object) -> list[Any]:
+        try:
+            return self._connection.execute(statement, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
+
+    def insert_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        try:
+            self._connection.executemany(statement, rows)
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
+
+    def sync(self) -> None:
+        """All that `synchronous = FULL` adds is this call after each commit, and a streamed word does not need it."""
+        if not self._path:
+            return
+        try:
+            with open(f"{self._path}-wal", "rb", buffering=0) as log:
+                os.fsync(log)
+        except OSError as error:
+            raise self._failure(error) from error
+
+    def reserve(self) -> None:
+        """Set room aside, to be given up when the disk is full so that the running turns' ends can be written."""
+        if not self._path or os.path.exists(self._reserve):
+            return
+        try:
+            self._reserve.write_bytes(os.urandom(RESERVE_BYTES))  # zeros take no room on a compressing file system
+        except OSError as error:
+            raise self._failure(error) from error
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @property
+    def _reserve(self) -> Path:
+        return Path(f"{self._path}-reserve")
+
+    def _failure(self, error: sqlite3.Error | OSError) -> StoreFailed:
+        if self._path:
+            with suppress(OSError):
+                self._reserve.unlink()
+        damaged = type(error) is sqlite3.DatabaseError
+        fix = "Restore it from a backup, or move it aside" if damaged else "Free some room on its disk and try again"
+        return StoreFailed(f"Cannot use the store {self._path}: {error}. {fix}.")
