@@ -172,6 +172,8 @@ async def test_a_stop_ends_commands_and_keeps_the_process(codex, model, home, na
     sleep = Shell("exec sleep 600")
     model.fallback = lambda request: Delegate("Sleep") if delegated and "PARENT" in request.text else sleep
     conversation = await codex(model=name)
+    model.script(Shell("true"), "Ready")
+    await play(conversation)  # Codex starts its JavaScript helper with the first call, and that is no command
     turn = await conversation.send("PARENT")
     await until(lambda: descendants("sleep"))
     (sleeping,) = descendants("sleep")

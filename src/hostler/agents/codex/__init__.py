@@ -19,6 +19,7 @@ class Codex(Agent):
         "CODEX_CI",
         "CODEX_MANAGED_*",
         "CODEX_PERMISSION_PROFILE",
+        "CODEX_REFRESH_TOKEN_URL_OVERRIDE",
         "CODEX_SANDBOX*",
         "CODEX_SESSION_ID",
         "CODEX_THREAD_ID",

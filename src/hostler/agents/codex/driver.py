@@ -45,10 +45,11 @@ class CodexDriver(Driver):
     def __init__(self, launch: Launch, write: Callable[[bytes], None], emit: Emit) -> None:
         super().__init__(launch, write, emit)
         self._calls: Calls[jsonrpc.Message] = Calls()
-        self._translator = Translator(os.path.realpath(launch.cwd), launch.session)
+        self._cwd = launch.cwd.resolve()  # as Codex will see it
+        self._translator = Translator(str(self._cwd), launch.session)
         self._home = account.codex_home(launch.env)
         self._config = account.read_config(launch.env)
-        self._project = Project(launch.cwd, self._config, self._home)
+        self._project = Project(self._cwd, self._config, self._home)
         self._credential = account.credential_variable(self._config, launch.env, configured=launch.env)
         self._mode: dict[str, object] | None = None
         self._prompt_call: str | None = None
@@ -164,10 +165,10 @@ class CodexDriver(Driver):
             config["hooks.state"] = await self._project_hooks()
         elif self._project.settings:
             params["developerInstructions"] = self._project.instructions() or None
-            names = ", ".join(os.path.relpath(path, launch.cwd) for path in self._project.settings)
+            names = ", ".join(os.path.relpath(path, self._cwd) for path in self._project.settings)
             self.emit([Notice("untrusted", f"Left out the workspace's {names}. To load them, pass `--trust`.")])
         if launch.session:
-            params |= {"threadId": launch.session, "cwd": str(launch.cwd), "excludeTurns": True}
+            params |= {"threadId": launch.session, "cwd": str(self._cwd), "excludeTurns": True}
         else:  # Given a `cwd`, Codex would mark it trusted in the user's config.toml. It takes the process's instead.
             params["ephemeral"] = not settings.persistent
         result = await self._call("thread/resume" if launch.session else "thread/start", **params)
@@ -175,7 +176,7 @@ class CodexDriver(Driver):
 
     async def _project_hooks(self) -> dict[str, object]:
         """Codex runs a hook only once its hash is trusted too. The user's own hooks keep their own standing."""
-        listed = decode(await self._call("hooks/list", cwds=[str(self.launch.cwd)]), type=frames.HookList)
+        listed = decode(await self._call("hooks/list", cwds=[str(self._cwd)]), type=frames.HookList)
         hooks = (hook for entry in listed.data for hook in entry.hooks if hook.source == "project")
         return {hook.key: {"trusted_hash": hook.current_hash} for hook in hooks}
 

@@ -20,7 +20,7 @@ class Project:
 
     def trust(self, level: str) -> dict[str, dict[str, str]]:
         """A value for Codex's `projects` that overrides whatever the user's own file says of this project."""
-        return {str(directory.resolve()): {"trust_level": level} for directory in self._directories}
+        return {str(directory): {"trust_level": level} for directory in self._directories}
 
     def instructions(self) -> str:
         """Codex drops the AGENTS.md of a project marked untrusted. These developer instructions put it back."""
@@ -29,7 +29,7 @@ class Project:
         for directory in self._directories:
             for path in (directory / name for name in names):
                 # This runs outside the sandbox, so a link must not lead out of its directory.
-                if path.is_file() and path.resolve().is_relative_to(directory.resolve()):
+                if path.is_file() and path.resolve().is_relative_to(directory):
                     with path.open("rb") as file:
                         data = file.read(room)
                     room -= len(data)
