@@ -11,7 +11,7 @@ from hostler.agents.base import Launch
 from hostler.agents.opencode import AGENT
 from hostler.agents.opencode.rules import HARMLESS, Rule, asking, asks
 from hostler.execution.policy import Access
-from hostler.model.errors import BadConfig, Misuse, NotLoggedIn
+from hostler.model.errors import BadConfig, Misuse, NotLoggedIn, Unsupported
 from hostler.model.settings import Settings
 
 KEYS = {"ANTHROPIC_API_KEY": "a", "OPENAI_API_KEY": "o", "GITHUB_TOKEN": "g", "AWS_SECRET_ACCESS_KEY": "w"}
@@ -96,6 +96,11 @@ def test_the_users_inline_configuration_stays(tmp_path):
 def test_a_model_without_a_provider_is_refused(tmp_path):
     with pytest.raises(Misuse, match="PROVIDER/MODEL"):
         invocation(tmp_path, Settings(model="sonnet"))
+
+
+def test_a_directory_that_opencode_would_misread_is_refused(tmp_path):
+    with pytest.raises(Unsupported, match="my project"):
+        invocation(tmp_path / "my%20project")
 
 
 RULES = st.builds(

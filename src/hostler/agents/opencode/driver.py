@@ -98,7 +98,7 @@ class OpenCodeDriver(Driver):
                 choices.check_mode(self.launch.settings.mode, await self._configure())
         finally:
             if not self._had_marker:
-                with suppress(OSError):
+                with suppress(OSError, ValueError):
                     self._marker.unlink()
         # Until this call is done, an abort would also break the providers' loading, and with it every later prompt.
         async with step("OpenCode to load its providers"):

@@ -7,13 +7,14 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 from hostler.agents.base import Invocation, Launch, step
 from hostler.agents.opencode.trust import PLUGIN_STOP, Distrust, project_directories
 from hostler.agents.opencode.user import INLINE_CONFIG, User, read
 from hostler.agents.state import private_state
 from hostler.execution.policy import Access
-from hostler.model.errors import BadConfig
+from hostler.model.errors import BadConfig, Unsupported
 
 PLUGIN = Path(__file__).with_name("plugin.js")
 USERNAME = "opencode"
@@ -26,6 +27,8 @@ class Plan:
     """One start of the server."""
 
     def __init__(self, launch: Launch, password: str) -> None:
+        if (misread := unquote(str(launch.cwd))) != str(launch.cwd):
+            raise Unsupported(f"OpenCode would take {launch.cwd} for {misread}, and work there. Rename the directory.")
         user = User(launch.env)
         self.distrust = None if launch.settings.trust else Distrust(launch, user)
 

@@ -25,7 +25,7 @@ class User:
         self.home = Path(env["HOME"])
         self.data = self._xdg("DATA", ".local/share")
         self.state = self._xdg("STATE", ".local/state")
-        self.cache = self._xdg("CACHE", ".cache")
+        self.cache = self.home / ".cache/opencode"  # in the sandbox, XDG_CACHE_HOME names the host's own
         self.config = self._xdg("CONFIG", ".config")
 
     def config_directories(self) -> list[Path]:
