@@ -1,0 +1,5 @@
+import sys
+
+from hostler.cli import main
+
+sys.exit(main())

@@ -1,0 +1,41 @@
+"""The `hostler` command. This module is on the path of the quick queries, so it imports next to nothing."""
+
+import os
+import sys
+
+from hostler.cli import queries
+from hostler.model.errors import HostlerError, Misuse
+
+FAILED = 1
+MISUSE = 2
+NEEDS_ANSWER = 3
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+def main() -> int:
+    try:
+        return _run(sys.argv[1:])
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except OSError as error:
+        # Python flushes once more as it exits, and would complain of the same fault.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return PIPE_CLOSED if isinstance(error, BrokenPipeError) else _complain(error)
+    except HostlerError as error:
+        return _complain(error)
+
+
+def _run(words: list[str]) -> int:
+    if queries.answer(words):
+        return 0
+    from hostler.cli.commands import dispatch
+
+    return dispatch(words)
+
+
+def _complain(error: Exception) -> int:
+    from hostler.cli.text import defuse
+
+    print(f"hostler: {defuse(str(error))}", file=sys.stderr)
+    return MISUSE if isinstance(error, Misuse) else FAILED

@@ -1,0 +1,64 @@
+"""The commands. Each returns its exit code, or nothing for 0, and imports what is slow only when it runs."""
+
+import os
+import sys
+from io import TextIOWrapper
+
+import click
+
+from hostler.cli.commands import conversations, daemon, requests, setup, turns
+from hostler.cli.commands.parameters import COMPLETE_VARIABLE
+from hostler.model.errors import Misuse
+from hostler.version import __version__
+
+SECTIONS = {
+    "Work with an agent": [turns.run, turns.send, turns.attach, turns.wait, turns.stop],
+    "Answer its requests": [requests.requests, requests.allow, requests.deny, requests.answer],
+    "Look after conversations": [
+        conversations.ls,
+        conversations.show,
+        conversations.logs,
+        conversations.archive,
+        conversations.rm,
+    ],
+    "Set up": [setup.demo, setup.doctor, setup.agents, daemon.daemon, setup.completion],
+}
+
+
+class _Sections(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{each.name:10}", each.get_short_help_str(66)) for each in commands])
+
+
+@click.group(
+    cls=_Sections,
+    commands=[command for commands in SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="New here? `hostler demo` needs no login. Any ID may be cut to a unique prefix.",
+)
+@click.version_option(__version__, message="hostler %(version)s")
+def hostler() -> None:
+    """Run coding agents as durable, sandboxed conversations."""
+
+
+def dispatch(words: list[str]) -> int:
+    """Not click's own `main`, which would turn Ctrl-C and a closed pipe into exit code 1."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if instruction := os.environ.get(COMPLETE_VARIABLE):
+        from click.shell_completion import shell_complete
+
+        return shell_complete(hostler, {}, "hostler", COMPLETE_VARIABLE, instruction)
+    try:
+        with hostler.make_context("hostler", words) as context:
+            return hostler.invoke(context) or 0
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "hostler"
+        raise Misuse(f"{error.format_message()}\nRun `{command} --help` to see what it takes.") from None

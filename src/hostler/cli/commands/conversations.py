@@ -1,0 +1,112 @@
+"""`ls`, `show`, `logs`, `archive` and `rm`."""
+
+import sys
+
+import click
+import msgspec
+
+import hostler.protocol as protocol
+from hostler.cli import queries, wording
+from hostler.cli.commands.parameters import conversation_argument, events_json_option, json_option
+from hostler.cli.screen import Cell, Screen, Style, tell
+from hostler.cli.transcript import Transcript
+from hostler.cli.watch import Watch
+from hostler.client.blocking import Client, Stream
+from hostler.home import Home
+from hostler.model.views import ConversationInfo, State
+
+_STATES: dict[State, Style] = {"idle": "", "running": "green", "waiting": "yellow"}
+
+
+@click.command()
+@click.option("-a", "--all", "archived", is_flag=True, help="Include archived conversations.")
+@json_option
+def ls(archived: bool, as_json: bool) -> None:
+    """List conversations, the most recently active first."""
+    document = queries.ls(archived)
+    if as_json:
+        queries.print_json(document)
+    elif conversations := msgspec.json.decode(document, type=list[ConversationInfo]):
+        with Screen(sys.stdout) as screen:
+            headings = ("ID", "AGENT", "STATE", "TURNS", "ACTIVE", "WORKSPACE", "TITLE")
+            screen.table(headings, [_row(info) for info in conversations], clip_last=True)
+    else:
+        tell('No conversations. Start one with `hostler run "…"`.')
+
+
+@click.command()
+@conversation_argument
+@json_option
+def show(conversation: str, as_json: bool) -> None:
+    """Show a conversation's state, settings and usage."""
+    document = queries.show(conversation)
+    if as_json:
+        queries.print_json(document)
+        return
+    info = msgspec.json.decode(document, type=ConversationInfo)
+    facts: dict[str, Cell | None] = {
+        "id": (info.id, "bold"),
+        "title": info.title,
+        "state": _state(info),
+        "agent": info.agent + (" (its process is running)" if info.live else ""),
+        "model": info.model,
+        "login": info.login,
+        "workspace": wording.tilde(info.cwd),
+        "sandbox": info.sandbox,
+        "approve": info.approve,
+        "turns": str(info.turns),
+        "usage": " · ".join(wording.spend(info.usage)),
+        "session": info.session,
+        "created": wording.age(info.created),
+        "active": wording.age(info.updated),
+    }
+    with Screen(sys.stdout) as screen:
+        screen.table((), [((name, "dim"), value) for name, value in facts.items() if value])
+
+
+@click.command()
+@conversation_argument
+@click.option("-f", "--follow", is_flag=True, help="Go on with new events. Ctrl-C leaves the turn running.")
+@click.option("--after", type=click.IntRange(0, 2**32 - 1), default=0, metavar="SEQ", help="Skip up to this event.")
+@events_json_option
+def logs(conversation: str, follow: bool, after: int, as_json: bool) -> None:
+    """Print a conversation's history."""
+    home = Home()
+    with Client(home) as client:
+        info = client.call(protocol.Show(conversation))
+    with Stream(home, info.id, after, follow=follow) as stream, Screen(sys.stderr if as_json else sys.stdout) as screen:
+        Watch(home, info, Transcript(screen, info.cwd), as_json=as_json, asks=False).follow(stream)
+
+
+@click.command()
+@conversation_argument
+@click.option("--undo", is_flag=True, help="Bring an archived conversation back.")
+def archive(conversation: str, undo: bool) -> None:
+    """Stop a conversation and hide it, keeping its history."""
+    with Client(Home()) as client:
+        name = client.call(protocol.Show(conversation)).id
+        client.call(protocol.Archive(name, archived=not undo))
+    tell(f"Restored {name}." if undo else f"Archived {name}. To bring it back: hostler archive --undo {name}")
+
+
+@click.command()
+@conversation_argument
+def rm(conversation: str) -> None:
+    """Stop a conversation and delete its history.
+
+    The files in its workspace stay.
+    """
+    with Client(Home()) as client:
+        name = client.call(protocol.Show(conversation)).id
+        client.call(protocol.Remove(name))
+    tell(f"Removed {name}.")
+
+
+def _row(info: ConversationInfo) -> list[Cell]:
+    place = wording.tilde(info.cwd)
+    place = place if len(place) <= 24 else "…" + place[-23:]
+    return [(info.id, "bold"), info.agent, _state(info), str(info.turns), wording.age(info.updated), place, info.title]
+
+
+def _state(info: ConversationInfo) -> Cell:
+    return ("archived", "dim") if info.archived else (info.state, _STATES[info.state])

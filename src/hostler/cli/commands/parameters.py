@@ -1,0 +1,61 @@
+"""Arguments and options that several commands share, and what the shell offers for them."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+import click
+
+import hostler.protocol as protocol
+from hostler.cli import wording
+from hostler.cli.cells import clip
+from hostler.cli.text import one_line
+from hostler.client.blocking import Client
+from hostler.home import Home
+from hostler.model.errors import HostlerError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+COMPLETE_VARIABLE = "_HOSTLER_COMPLETE"
+
+Completer = Callable[[click.Context, click.Parameter, str], "list[CompletionItem]"]
+
+
+def _completer(choices: Callable[[], Mapping[str, str]]) -> Completer:
+    """`choices` gives each value with its description. Where it fails, as with no daemon, nothing is offered."""
+
+    def complete(context: click.Context, parameter: click.Parameter, begun: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        try:
+            matching = {value: about for value, about in choices().items() if value.startswith(begun)}
+        except HostlerError:
+            return []
+        return [CompletionItem(value, help=clip(one_line(about), 60)) for value, about in matching.items()]
+
+    return complete
+
+
+@_completer
+def conversation_ids() -> dict[str, str]:
+    with Client(Home(), start=False) as client:
+        return {each.id: f"{each.agent}: {each.title}" for each in client.call(protocol.ListConversations(True))}
+
+
+@_completer
+def request_ids() -> dict[str, str]:
+    with Client(Home(), start=False) as client:
+        return {each.id: wording.summary(each.name, each.detail, "") for each in client.call(protocol.ListRequests())}
+
+
+@_completer
+def agent_names() -> dict[str, str]:
+    from hostler.cli.inventory import open_catalog
+
+    return dict.fromkeys(open_catalog().names(), "")
+
+
+conversation_argument = click.argument("conversation", metavar="ID", shell_complete=conversation_ids)
+request_argument = click.argument("request", shell_complete=request_ids)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+events_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON event on each line.")

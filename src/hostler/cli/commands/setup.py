@@ -1,0 +1,99 @@
+"""`agents`, `doctor`, `demo` and `completion`."""
+
+import sys
+
+import click
+import msgspec
+
+from hostler.cli import FAILED, wording
+from hostler.cli.commands.parameters import COMPLETE_VARIABLE, agent_names, json_option
+from hostler.cli.queries import print_json
+from hostler.cli.screen import Cell, Screen
+
+
+@click.group(invoke_without_command=True)
+@json_option
+@click.pass_context
+def agents(context: click.Context, as_json: bool) -> None:
+    """List the agents and their logins, or install one."""
+    if context.invoked_subcommand:
+        return
+    from hostler.cli.inventory import open_catalog, survey
+
+    found = survey(open_catalog())
+    if as_json:
+        print_json(msgspec.json.encode(found))
+        return
+    rows: list[list[Cell]] = [
+        [(each.name, "bold"), each.version or "?", each.login or ("none found", "yellow"), wording.tilde(each.path)]
+        if each.path
+        else [(each.name, "dim"), "-", "-", ("not installed", "dim")]
+        for each in found
+    ]
+    with Screen(sys.stdout) as screen:
+        screen.table(("AGENT", "VERSION", "LOGIN", "PROGRAM"), rows)
+        if problems := [each.problem for each in found if each.problem]:
+            screen.gap()
+        for problem in problems:
+            screen.advise(problem, mark="!", mark_style="yellow")
+
+
+@agents.command()
+@click.argument("name", shell_complete=agent_names)
+@click.option(
+    "--version", metavar="VERSION", help="Such as latest. The default is the one that hostler is tested with."
+)
+def install(name: str, version: str | None) -> None:
+    """Install an agent from its makers' own npm package, under hostler's home."""
+    from hostler.cli import installer
+    from hostler.cli.inventory import open_catalog, survey
+
+    catalog = open_catalog()
+    profile = catalog.profile(name)
+    with Screen(sys.stdout) as screen:
+        program = installer.install(catalog.home, profile.agent, screen, version)
+        (used,) = survey(catalog, [profile.name])
+        if used.path and used.path != program:
+            screen.say(f"hostler goes on using your own copy, {wording.tilde(used.path)}.", "yellow", mark="!")
+        screen.advise(used.problem or f'Try it: hostler run "…" -a {profile.name}')
+
+
+@click.command()
+def doctor() -> int:
+    """Check this machine, and say how to fix what is missing.
+
+    Exits with 1 if something would keep a conversation from running.
+    """
+    from hostler.cli.doctor import examine
+
+    with Screen(sys.stdout) as screen:
+        return 0 if examine(screen) else FAILED
+
+
+@click.command()
+@click.option("-a", "--agent", metavar="NAME", shell_complete=agent_names, help="claude, codex or opencode.")
+def demo(agent: str | None) -> int:
+    """Watch a real agent fix a failing test. Needs no login.
+
+    The model is scripted. An agent is installed if there is none, and nothing else is left behind.
+    """
+    from hostler.cli.demo import perform
+
+    with Screen(sys.stdout) as screen:
+        return 0 if perform(agent, screen) else FAILED
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> int:
+    """Print the script that sets up tab completion.
+
+    \b
+    bash, in ~/.bashrc:    eval "$(hostler completion bash)"
+    zsh, after compinit:   eval "$(hostler completion zsh)"
+    fish, in config.fish:  hostler completion fish | source
+    """
+    from click.shell_completion import shell_complete
+
+    return shell_complete(context.find_root().command, {}, "hostler", COMPLETE_VARIABLE, f"{shell}_source")

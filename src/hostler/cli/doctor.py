@@ -1,0 +1,112 @@
+"""Checks all that a conversation needs, and names the fix for whatever is missing."""
+
+import asyncio
+import os
+import platform
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+
+import hostler.protocol as protocol
+from hostler.agents.catalog import Catalog
+from hostler.cli import wording
+from hostler.cli.installer import GET_NPM
+from hostler.cli.inventory import output_of, survey, version_of
+from hostler.cli.screen import Screen
+from hostler.client.blocking import Client, NoDaemon
+from hostler.config import Config, load_config
+from hostler.execution import LocalExecutor, Policy
+from hostler.home import Home
+from hostler.model.errors import BadConfig, HostlerError, SpawnFailed, StoreFailed
+from hostler.version import __version__
+
+GET_GIT = "Install it: `sudo apt install git`, `sudo dnf install git` or `brew install git`."
+LITTLE_SPACE = 100 * 2**20
+
+
+class _Report:
+    def __init__(self, screen: Screen) -> None:
+        self.screen = screen
+        self.healthy = True
+
+    def check(self, subject: str, examine: Callable[[], str], *, needed: bool = True) -> bool:
+        try:
+            self.good(subject, examine())
+        except HostlerError as error:
+            self.bad(subject, str(error), needed=needed)
+            return False
+        return True
+
+    def good(self, subject: str, finding: str) -> None:
+        self.screen.advise(f"{subject:9} {finding}", mark="✓", mark_style="green")
+        self.screen.flush()
+
+    def bad(self, subject: str, problem: str, *, needed: bool) -> None:
+        self.healthy &= not needed
+        self.screen.advise(f"{subject:9} {problem}", "red" if needed else "yellow", mark="✗" if needed else "!")
+        self.screen.flush()
+
+
+def examine(screen: Screen) -> bool:
+    """Whether a conversation can run."""
+    home, report = Home(), _Report(screen)
+    report.good("hostler", f"{__version__} on Python {platform.python_version()} ({wording.tilde(sys.executable)})")
+    report.check("git", lambda: _tool("git", GET_GIT), needed=False)
+    report.check("npm", lambda: _tool("npm", f"Only `hostler agents install` needs it. {GET_NPM}"), needed=False)
+    report.check("home", lambda: _home(home))
+    catalog = Catalog(home, load_config(home) if report.check("config", lambda: _config(home)) else Config())
+    report.check("sandbox", lambda: _sandbox(catalog))
+    agents = survey(catalog)
+    default = (catalog.config.default_agent or "").lower()
+    none_ready = all(agent.problem for agent in agents)
+    for agent in agents:
+        if agent.problem:
+            report.bad(agent.name, agent.problem, needed=none_ready or agent.name == default)
+        else:
+            report.good(agent.name, f"{agent.version}, login: {agent.login} ({wording.tilde(agent.path or '')})")
+    report.check("daemon", lambda: _daemon(home))
+    screen.gap()
+    screen.say('Ready. Try: hostler run "…"' if report.healthy else "Not ready. Put right what is marked ✗.", "bold")
+    return report.healthy
+
+
+def _tool(name: str, fix: str) -> str:
+    if not (path := shutil.which(name)):
+        raise SpawnFailed(f"Not on PATH. {fix}")
+    return f"{asyncio.run(version_of([path], os.environ))} ({wording.tilde(path)})"
+
+
+def _home(home: Home) -> str:
+    home.create()
+    try:
+        tempfile.TemporaryFile(dir=home.path).close()
+    except OSError as error:
+        raise StoreFailed(f"Cannot write in {home.path}: {error.strerror}. Set HOSTLER_HOME to another.") from None
+    if (free := shutil.disk_usage(home.path).free) < LITTLE_SPACE:
+        raise StoreFailed(f"Only {free // 2**20} MiB are free under {home.path}. Free some space.")
+    return wording.tilde(home.path)
+
+
+def _config(home: Home) -> str:
+    catalog = Catalog(home, load_config(home))
+    for name in catalog.names():
+        catalog.profile(name)
+    if (default := catalog.config.default_agent) and default.lower() not in catalog.names():
+        raise BadConfig(f"In {home.config}, set `default_agent` to one of {', '.join(catalog.names())}.")
+    return wording.tilde(home.config) + ("" if os.path.exists(home.config) else " (absent, so the defaults apply)")
+
+
+def _sandbox(catalog: Catalog) -> str:
+    executor = LocalExecutor(bubblewrap=catalog.bubblewrap_copies(os.environ))
+    program = executor.check_sandbox()
+    asyncio.run(output_of(["/bin/sh", "-c", ":"], {}, executor, Policy({})))
+    return f"bubblewrap ran a command ({wording.tilde(str(program))})"
+
+
+def _daemon(home: Home) -> str:
+    try:
+        with Client(home, start=False) as client:
+            return wording.daemon(client.call(protocol.DaemonStatus()))
+    except NoDaemon:
+        return "not running; it starts on first use"

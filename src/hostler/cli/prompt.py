@@ -1,0 +1,28 @@
+"""The prompt, from an argument or from stdin."""
+
+import os
+
+from hostler.cli.screen import tell
+from hostler.cli.text import is_utf8
+from hostler.model.errors import Misuse, TooLarge
+
+MAX_CHARACTERS = 16_000_000
+
+
+def read_prompt(argument: str) -> str:
+    text = _read_stdin() if argument == "-" else argument
+    if not is_utf8(text) or "\0" in text:
+        raise Misuse("The prompt is not UTF-8 text. Save it as UTF-8, or convert it with `iconv -t UTF-8`.")
+    if not text.strip():
+        raise Misuse("The prompt is empty. Give it as an argument, or give `-` and send it on stdin.")
+    return text
+
+
+def _read_stdin() -> str:
+    if os.isatty(0):
+        tell("Type the prompt, then press Ctrl-D on a line of its own.")
+    with open(0, encoding="utf-8-sig", errors="surrogateescape", closefd=False) as stdin:
+        text = stdin.read(MAX_CHARACTERS + 1)
+    if len(text) > MAX_CHARACTERS:
+        raise TooLarge(f"The prompt is over {MAX_CHARACTERS:,} characters. Put it in a file, and name the file.")
+    return text.lstrip("\n").rstrip()

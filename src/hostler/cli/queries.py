@@ -1,0 +1,57 @@
+"""The questions that scripts ask often. With `--json` they are answered before click, which is slow to import."""
+
+import sys
+
+from hostler.cli.text import defuse_json
+from hostler.client.blocking import Client
+from hostler.home import Home
+
+
+def ls(archived: bool = False) -> bytes:
+    return _ask("conversation.list", archived=archived)
+
+
+def show(conversation: str) -> bytes:
+    return _ask("conversation.show", conversation=conversation)
+
+
+def requests(conversation: str | None = None) -> bytes:
+    return _ask("request.list", conversation=conversation)
+
+
+def daemon_status() -> bytes:
+    return _ask("daemon.status", start=False)
+
+
+def answer(words: list[str]) -> bool:
+    """Answer a command line that is a query in its plain form. Any other is left to click."""
+    match words:
+        case ["ls", "--json"]:
+            print_json(ls())
+        case ["show", conversation, "--json"] if conversation.isalnum():
+            print_json(show(conversation))
+        case ["requests", "--json"]:
+            print_json(requests())
+        case ["requests", conversation, "--json"] if conversation.isalnum():
+            print_json(requests(conversation))
+        case ["daemon", "status", "--json"]:
+            print_json(daemon_status())
+        case _:
+            return False
+    return True
+
+
+def print_json(*documents: bytes) -> None:
+    """One to a line."""
+    write_stdout(defuse_json(b"\n".join((*documents, b""))))
+
+
+def write_stdout(data: bytes) -> None:
+    """Data for another program: UTF-8 whatever the locale, and flushed."""
+    with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
+        stdout.write(data)
+
+
+def _ask(method: str, *, start: bool = True, **params: object) -> bytes:
+    with Client(Home(), start=start) as client:
+        return client.call_json(method, **params)

@@ -1,0 +1,75 @@
+"""Values as people read them."""
+
+import os
+from datetime import UTC, datetime
+
+from hostler.model import details
+from hostler.model.events import Spend
+from hostler.protocol import DaemonInfo
+
+_VERBS = {
+    details.Shell: "Run",
+    details.Search: "Search",
+    details.Fetch: "Fetch",
+    details.Delegate: "Delegate",
+    details.Plain: "",
+    details.Questions: "",
+}
+
+
+def summary(name: str, detail: details.ToolDetail | details.Questions, cwd: str) -> str:
+    """What a tool call does."""
+    match detail:
+        case details.Edit(path, _, other_paths):
+            return "Edit " + ", ".join(_within(cwd, each) for each in (path, *other_paths))
+        case details.Read(path):
+            return f"Read {_within(cwd, path)}"
+    return f"{_VERBS.get(type(detail), name)} {details.subject(detail)}".strip()
+
+
+def _within(directory: str, path: str) -> str:
+    return path.removeprefix(directory + os.sep) if directory else path
+
+
+def tilde(path: str) -> str:
+    home = os.path.expanduser("~")
+    return "~" + path.removeprefix(home) if (path + os.sep).startswith(home + os.sep) else path
+
+
+def spend(usage: Spend) -> list[str]:
+    parts = []
+    if read := usage.input_tokens + usage.cached_input_tokens:
+        cached = f" ({_count(usage.cached_input_tokens)} cached)" if usage.cached_input_tokens else ""
+        parts.append(f"{_count(read)} tokens in{cached}, {_count(usage.output_tokens)} out")
+    if usage.cost_usd:
+        parts.append(f"${usage.cost_usd:.{2 if usage.cost_usd >= 0.1 else 4}f}")
+    return parts
+
+
+def duration(start: str, end: str) -> str:
+    seconds = (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
+    return f"{seconds:.1f} s" if seconds < 60 else f"{seconds // 60:.0f} min {int(seconds % 60)} s"
+
+
+def age(time: str) -> str:
+    seconds = (datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= size:
+            return f"{seconds // size:.0f} {unit} ago"
+    return "just now"
+
+
+def daemon(info: DaemonInfo) -> str:
+    life = "exits when idle" if info.on_demand else "stays until stopped"
+    live = plural(info.live_conversations, "live conversation")
+    return f"running: pid {info.pid}, version {info.version}, {live}, {life}"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _count(tokens: int) -> str:
+    if tokens < 1000:
+        return str(tokens)
+    return f"{tokens / 1e3:.1f}k" if tokens < 999_950 else f"{tokens / 1e6:.1f}M"
