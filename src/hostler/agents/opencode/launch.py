@@ -123,7 +123,10 @@ def _data(user: User, persistent: bool) -> dict[Path, Access]:
     # Mounts of single files cannot give that, so here the directory is shared, and the scratch is what is private.
     databases = [file.parent for file in user.named("OPENCODE_DB") if file.is_absolute()]
     paths |= dict.fromkeys((user.data, *databases), Access.WRITE)
-    return paths | {user.data / name: Access.PRIVATE for name in _SCRATCH}
+    for name in _SCRATCH:
+        (user.data / name).mkdir(exist_ok=True)  # one that appeared later would count as a change to the sandbox
+        paths[user.data / name] = Access.PRIVATE
+    return paths
 
 
 def _downloads(user: User) -> dict[Path, Access]:
