@@ -33,13 +33,14 @@ class ClaudeDriver(Driver):
 
     def invocation(self) -> Invocation:
         launch, settings = self.launch, self.launch.settings
-        if settings.effort and settings.effort.lower() not in _EFFORTS:  # Claude Code would ignore it
+        effort = settings.effort and settings.effort.lower()
+        if effort and effort not in _EFFORTS:  # Claude Code would ignore it
             raise Misuse(f"Claude Code has no effort {settings.effort!r}. Choose one of {', '.join(_EFFORTS)}.")
         options = {
             "resume" if launch.session else "session-id": self._session,
             "model": settings.model,
             "permission-mode": settings.mode,
-            "effort": settings.effort,
+            "effort": effort,
         }
         args = [*_HEADLESS, *(f"--{name}={value}" for name, value in options.items() if value)]
         env = {"CLAUDE_CODE_NO_MODEL_FALLBACK": "1"}

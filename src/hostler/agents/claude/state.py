@@ -48,11 +48,13 @@ def project_directory(env: Env, cwd: Path) -> Path:
 
 
 def sandbox_paths(launch: Launch, session: str) -> dict[Path, Access]:
+    """The host starts a new process once one of these paths appears or is replaced."""
     env, cwd = launch.env, launch.cwd
-    paths = private_state(state_directory(env), shared=[CREDENTIALS], scratch=_SCRATCH)
-    paths[account_file(env)] = Access.READ
+    paths = private_state(state_directory(env), shared=(), scratch=_SCRATCH)
+    paths[state_directory(env) / CREDENTIALS] = Access.WRITE  # even if missing, so that a later login counts
     repository = next((place for place in (cwd, *cwd.parents) if (place / ".git").exists()), cwd)
-    paths[project_directory(env, repository) / "memory"] = Access.WRITE
+    if (memory := project_directory(env, repository) / "memory").is_dir():
+        paths[memory] = Access.WRITE
     if launch.settings.persistent:
         for kept in project_directory(env, cwd), todo_directory(env, session):
             kept.mkdir(mode=0o700, parents=True, exist_ok=True)
