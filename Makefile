@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+AGENTS := claude codex opencode
+
+.PHONY: demo test lint bench packages
+
+demo: .venv/installed
+	@$(BIN)/hostler demo
+
+test: .venv/installed-dev .cache/agents/installed packages
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports --no-cache
+
+bench: .venv/installed .cache/agents/installed packages
+	$(BIN)/python -m benchmarks $(ARGS)
+
+packages:
+	@scripts/need bubblewrap "command -v bwrap"
+	@scripts/need ripgrep "command -v rg"
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("hostler needs Python 3.11 or later. Name one, as in `make PYTHON=python3.12`.")'
+	@scripts/need python3-venv "$(PYTHON) -c 'import ensurepip'"
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+# The tests run their own copies of the agents, at the versions that the drivers name.
+.cache/agents/installed: $(AGENTS:%=src/hostler/agents/%/__init__.py) | .venv/installed
+	for agent in $(AGENTS); do HOSTLER_HOME=.cache $(BIN)/hostler agents install $$agent || exit; done
+	@touch $@

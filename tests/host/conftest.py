@@ -1,0 +1,27 @@
+import importlib
+from pathlib import Path
+
+import pytest
+
+import hostler
+
+
+@pytest.fixture
+def fake(home, tmp_path, monkeypatch):
+    """The fake agent, plugged in by entry point as any outside agent would be."""
+    metadata = tmp_path / "fake_agent-1.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: fake-agent\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[hostler.agents]\nfake = fake_agent\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    agent = importlib.import_module("fake_agent").AGENT
+    agent.reset()
+    return agent
+
+
+@pytest.fixture(params=[hostler.Host, hostler.connect], ids=["embedded", "daemon"])
+async def host(request, home):
+    """A host over each kind of link."""
+    async with request.param() as opened:
+        yield opened

@@ -1,0 +1,79 @@
+"""An agent for the faults that no real one can be made to show. Its process is real; its words are the test's."""
+
+import asyncio
+
+from hostler.agents.base import Agent, Driver, Invocation, Login, step
+from hostler.agents.signals import Finished
+
+
+class FakeDriver(Driver):
+    def __init__(self, launch, write, emit, agent):
+        super().__init__(launch, write, emit)
+        self.agent = agent
+        self.running = False
+        self.prompts, self.replies, self.aborts = [], [], 0
+
+    def invocation(self):
+        return Invocation(args=["-c", "read code; exit $code"])
+
+    def receive(self, line):
+        pass
+
+    async def start(self):
+        for name, work in self.agent.start_steps.items():
+            async with step(name):
+                await work()
+        return "session"
+
+    async def prompt(self, message):
+        self.prompts.append(message.text)
+        await self.agent.on_prompt(self)
+        self.running = True
+
+    async def abort(self):
+        self.aborts += 1
+        await self.agent.on_abort(self)
+
+    async def reply(self, key, reply):
+        self.replies.append((key, reply))
+
+    def finish(self, status="completed"):
+        if self.running:
+            self.running = False
+            self.emit([Finished(status)])
+
+    def exit(self, code=1):
+        self.write(b"%d\n" % code)
+
+
+class FakeAgent(Agent):
+    title = "Fake"
+    program = "sh"
+    package = tested_version = login_command = ""
+    enclosing = ()
+
+    def __init__(self):
+        self.reset()
+
+    def reset(self):
+        self.drivers = []
+        self.start_steps = {}
+        self.on_prompt = lambda driver: asyncio.sleep(0)
+        self.on_abort = self.obey
+
+    @staticmethod
+    async def obey(driver):
+        driver.finish("stopped")
+
+    def state(self, env):
+        return []
+
+    def login(self, env, configured, model):
+        return Login(None)
+
+    def driver(self, launch, write, emit):
+        self.drivers.append(FakeDriver(launch, write, emit, self))
+        return self.drivers[-1]
+
+
+AGENT = FakeAgent()
