@@ -53,6 +53,7 @@ def perform(name: str | None, screen: Screen) -> bool:
     """Whether the test passes afterwards."""
     if not shutil.which("git"):
         raise SpawnFailed(f"The demo needs git, which is not on PATH. {GET_GIT}")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     for ending in signal.SIGTERM, signal.SIGHUP:  # clean up as after Ctrl-C
         signal.signal(ending, lambda *_: signal.raise_signal(signal.SIGINT))
     catalog = open_catalog()

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 
-import hostler.protocol as protocol
+from hostler import protocol
 from hostler.agents.catalog import Catalog
 from hostler.cli import wording
 from hostler.cli.installer import GET_NPM

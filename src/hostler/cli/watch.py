@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 
-import hostler.protocol as protocol
+from hostler import protocol
 from hostler.cli import keyboard, replies
 from hostler.cli.queries import print_json
 from hostler.cli.text import is_utf8

@@ -5,7 +5,7 @@ import sys
 import click
 import msgspec
 
-import hostler.protocol as protocol
+from hostler import protocol
 from hostler.cli import queries, wording
 from hostler.cli.commands.parameters import conversation_argument, events_json_option, json_option
 from hostler.cli.screen import Cell, Screen, Style, tell

@@ -6,7 +6,7 @@ import sys
 import click
 import msgspec
 
-import hostler.protocol as protocol
+from hostler import protocol
 from hostler.cli import queries, wording
 from hostler.cli.commands.parameters import json_option
 from hostler.cli.screen import tell

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-import hostler.protocol as protocol
+from hostler import protocol
 from hostler.cli import wording
 from hostler.cli.cells import clip
 from hostler.cli.text import one_line

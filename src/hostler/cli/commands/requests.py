@@ -5,7 +5,7 @@ import sys
 import click
 import msgspec
 
-import hostler.protocol as protocol
+from hostler import protocol
 from hostler.cli import queries, replies
 from hostler.cli.commands.parameters import conversation_ids, json_option, request_argument
 from hostler.cli.screen import Screen, tell

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import click
 import msgspec
 
-import hostler.protocol as protocol
+from hostler import protocol
 from hostler.cli import FAILED, INTERRUPTED, NEEDS_ANSWER, wording
 from hostler.cli.commands.parameters import agent_names, conversation_argument, events_json_option
 from hostler.cli.prompt import read_prompt
