@@ -141,8 +141,7 @@ async def test_clients_that_come_at_once_share_one_daemon(home):
     async with hostler.connect() as host:
         assert {info.id for info in await host.conversations()} == set(made)
     assert home.hostler_home.stat().st_mode & 0o077 == 0
-    daemon = daemon_of(home)
-    await until(lambda: [each for each in psutil.Process().children() if not gone(each)] == [daemon])
+    assert psutil.Process().children() == [daemon_of(home)]
 
 
 async def test_a_home_too_long_for_a_socket_address_works(home, hostler_leak_check):

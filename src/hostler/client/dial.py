@@ -66,8 +66,19 @@ def _connect(home: Home) -> tuple[_socket.socket | None, bytes]:
 
 
 def _start(home: Home) -> _socket.socket:
-    """Of several callers who start one at once, all reach the daemon that gets the lock."""
+    """Callers take turns, so that of several who come at once, only the first starts one."""
+    import fcntl
+
     home.create()
+    directory = os.open(home.path, os.O_RDONLY)
+    try:
+        fcntl.flock(directory, fcntl.LOCK_EX)
+        return _connect(home)[0] or _spawn_and_connect(home)
+    finally:
+        os.close(directory)
+
+
+def _spawn_and_connect(home: Home) -> _socket.socket:
     began = time.monotonic()
     while True:
         report = _spawn(home)
