@@ -122,16 +122,22 @@ class AgentProcess:
             match event:
                 case Output(_, "stdout", data):
                     for line in lines.feed(data):
-                        try:
-                            self.driver.receive(line)
-                        except Exception as error:
-                            log.info("Skipped a line of %s (%r): %r", self._title, error, line[:200])
+                        self._receive(line)
                 case Output(_, _, data):
                     stderr = (stderr + data)[-STDERR_TAIL:]
                 case Exited(_, code):
                     if self.session is None:
                         await asyncio.sleep(RIVAL_SECONDS)
                     raise _exit_error(self._title, code, stderr)
+
+    def _receive(self, line: bytes) -> None:
+        try:
+            self.driver.receive(line)
+        except Exception as error:
+            start = line.find(b"{")  # a launcher's terminal escape has no line feed, so a frame may follow it
+            log.info("Skipped output of %s (%r): %r", self._title, error, (line[:start] if start > 0 else line)[:200])
+            if start > 0:
+                self._receive(line[start:])
 
     async def _say_farewell(self) -> None:
         for last_words in (self.driver.abort, self.driver.close):
