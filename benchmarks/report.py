@@ -1,0 +1,79 @@
+"""The results, as Markdown or JSON."""
+
+import json
+import os
+import platform
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+import psutil
+
+from benchmarks.peers import PINS, program
+from benchmarks.stage import CONTENDERS, HOSTLER
+from hostler.version import __version__
+
+
+@dataclass
+class Result:
+    """`limit` bounds hostler's figure: as a multiple of the figure of `against`, or else in `unit`."""
+
+    row: str
+    agent: str
+    figures: Mapping[str, float]
+    unit: str
+    limit: float
+    against: str | None = None
+
+    @property
+    def ratio(self) -> float | None:
+        return self.figures[HOSTLER] / self.figures[self.against] if self.against else None
+
+    @property
+    def met(self) -> bool:
+        return self.figures[HOSTLER] <= self.limit * (self.figures[self.against] if self.against else 1)
+
+    def cells(self) -> list[str]:
+        figures = [self._amount(self.figures[name]) if name in self.figures else "" for name in CONTENDERS]
+        ratio = f"{self.ratio:.2f}" if self.against else ""
+        target = f"{self.limit}x {self.against}" if self.against else self._amount(self.limit)
+        return [self.row, self.agent, *figures, ratio, target, "met" if self.met else "**not met**"]
+
+    def _amount(self, figure: float) -> str:
+        return f"{figure:{',.0f' if figure >= 100 else '.3g'}} {self.unit}".strip()
+
+
+def describe_setting(agents: Sequence[str]) -> dict[str, dict[str, str]]:
+    with open("/proc/cpuinfo") as lines:
+        cpu = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), "")
+    machine = {
+        "CPU": f"{len(os.sched_getaffinity(0))} x {cpu or platform.machine()}",
+        "memory": f"{psutil.virtual_memory().total / 2**30:.0f} GiB",
+        "Linux": platform.release(),
+        "load at the start": f"{os.getloadavg()[0]:.1f}",
+    }
+    versions = {"hostler": __version__, "Python": platform.python_version(), "Node.js": _version("node")}
+    return {"machine": machine, "versions": versions | {agent: _version(program(agent)) for agent in agents} | PINS}
+
+
+def markdown(results: Sequence[Result], setting: Mapping[str, Mapping[str, str]]) -> str:
+    header = ["Row", "Agent", *CONTENDERS, "Ratio", "At most", "Verdict"]
+    table = [header, ["---"] * len(header), *(result.cells() for result in results)]
+    notes = [
+        f"{title.capitalize()}: {', '.join(f'{name} {value}' for name, value in facts.items())}."
+        for title, facts in setting.items()
+    ]
+    return "\n\n".join(["\n".join(f"| {' | '.join(cells)} |" for cells in table), *notes])
+
+
+def as_json(results: Sequence[Result], setting: Mapping[str, Mapping[str, str]]) -> str:
+    rows = [{**asdict(result), "ratio": result.ratio, "met": result.met} for result in results]
+    return json.dumps({**setting, "results": rows}, indent=2, ensure_ascii=False)
+
+
+def _version(command: str) -> str:
+    with tempfile.TemporaryDirectory() as home:
+        env = {"PATH": os.environ["PATH"], "HOME": home, "TMPDIR": home}
+        said = subprocess.run([command, "--version"], env=env, capture_output=True, text=True, check=True).stdout
+    return next(word for word in said.split() if "." in word).removeprefix("v")

@@ -1,0 +1,151 @@
+"""What is measured, and each target."""
+
+import asyncio
+import json
+import sys
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from statistics import median
+from typing import Any, TypeVar
+
+from benchmarks.report import Result
+from benchmarks.script import BURST_WORDS
+from benchmarks.stage import BARE, CONTENDERS, HOSTLER, SANDBOX_AGENT, SDK, Runner, Stage
+
+T = TypeVar("T")
+
+SETTLE_SECONDS = 0.1  # an agent works on for a moment after its turn, which must not slow the next contender
+STORED_CONVERSATIONS = 36
+LIVE_CONVERSATIONS = 8
+MIB = 2**20
+
+
+async def latency(stage: Stage, agent: str, repeats: int) -> list[Result]:
+    async with _runners(stage, agent, conversing=True) as runners:
+        turns = await _interleave(runners, repeats, lambda runner: runner.client.call("paced"))
+    ms = {name: median(delay for turn in each for delay in turn) * 1e3 for name, each in turns.items()}
+    added = {name: ms[name] - ms[BARE] for name in (HOSTLER, SANDBOX_AGENT)}
+    return [
+        Result("Model to client, per paced delta", agent, ms, "ms", 1.5, BARE),
+        Result("The same, less bare", agent, added, "ms", 0.5, SANDBOX_AGENT),
+    ]
+
+
+async def burst(stage: Stage, agent: str, repeats: int) -> list[Result]:
+    async def measure(runner: Runner) -> tuple[float, bool, float]:
+        await runner.open()  # a new conversation, or the history would grow by a burst each time
+        await asyncio.sleep(SETTLE_SECONDS)
+        before = runner.cpu_seconds()
+        seconds, whole = await runner.client.call("burst")
+        cpu = runner.cpu_seconds() - before
+        await runner.client.call("close")
+        return seconds, whole, cpu
+
+    async with _runners(stage, agent) as runners:
+        bursts = await _interleave(runners, repeats, measure)
+    ms = _medians({name: [seconds for seconds, _, _ in each] for name, each in bursts.items()})
+    broken = {name: sum(not whole for _, whole, _ in each) for name, each in bursts.items()}
+    cpu = {name: [cpu / len(BURST_WORDS) for _, _, cpu in bursts[name]] for name in (HOSTLER, SANDBOX_AGENT)}
+    return [
+        Result(f"Burst of {len(BURST_WORDS):,} deltas", agent, ms, "ms", 1.15, BARE),
+        Result(f"Bursts that lost text, of {repeats}", agent, broken, "", 0),
+        Result("Host CPU per delta in a burst", agent, _medians(cpu, 1e6), "µs", 0.2, SANDBOX_AGENT),
+    ]
+
+
+async def warm(stage: Stage, agent: str, repeats: int) -> list[Result]:
+    async with _runners(stage, agent, conversing=True) as runners:
+        seconds = await _interleave(runners, repeats, lambda runner: runner.client.call("turn"), settle=0.03)
+    return [Result("Warm turn", agent, _medians(seconds), "ms", 1.1, BARE)]
+
+
+async def new(stage: Stage, agent: str, repeats: int) -> list[Result]:
+    async def row(title: str, new_workspace: bool) -> Result:
+        async def measure(runner: Runner) -> float:
+            seconds = await runner.open(new_workspace=new_workspace)
+            await runner.client.call("close")
+            return seconds
+
+        return Result(title, agent, _medians(await _interleave(runners, repeats, measure)), "ms", 1.25, BARE)
+
+    async with _runners(stage, agent) as runners:
+        return [
+            await row("New conversation, used workspace", False),
+            await row("New conversation, new workspace", True),
+        ]
+
+
+async def one_shot(stage: Stage, agent: str, repeats: int) -> list[Result]:
+    async with _runners(stage, agent, [HOSTLER, SDK]) as runners:
+        seconds = await _interleave(runners, repeats, lambda runner: runner.client.call("one_shot"))
+    return [Result("One prompt from a new interpreter", agent, _medians(seconds), "ms", 0.5, SDK)]
+
+
+async def ls(stage: Stage, agent: str, repeats: int) -> list[Result]:
+    commands = {
+        HOSTLER: [str(Path(sys.executable).with_name("hostler")), "ls", "--json"],
+        BARE: [sys.executable, "-c", "pass"],
+    }
+    async with stage.runner(HOSTLER, agent) as runner:
+        while len(json.loads((await runner.client.call("command", *commands[HOSTLER]))[1])) < STORED_CONVERSATIONS:
+            await runner.open()
+            await runner.client.call("close")
+        runs = await _interleave(commands, repeats, lambda argv: runner.client.call("command", *argv), settle=0)
+    ms = _medians({name: [seconds for seconds, _ in each] for name, each in runs.items()})
+    return [Result("`hostler ls --json`; bare is `python -c pass`", agent, ms, "ms", 4, BARE)]
+
+
+async def memory(stage: Stage, agent: str, repeats: int) -> list[Result]:
+    idle, live = [], []
+    for _ in range(repeats):
+        async with stage.runner(HOSTLER, agent) as runner:
+            idle.append(runner.pss_bytes())
+            for _ in range(LIVE_CONVERSATIONS):
+                await runner.open()
+            live.append((runner.pss_bytes() - idle[-1]) / LIVE_CONVERSATIONS)
+    return [
+        Result("PSS of the idle daemon", agent, {HOSTLER: median(idle) / MIB}, "MiB", 50),
+        Result("PSS per live conversation", agent, {HOSTLER: median(live) / MIB}, "MiB", 5),
+    ]
+
+
+ROWS = {  # with the default number of repeats
+    "latency": (latency, 8),
+    "burst": (burst, 5),
+    "warm": (warm, 40),
+    "new": (new, 9),
+    "one-shot": (one_shot, 7),
+    "ls": (ls, 40),
+    "memory": (memory, 1),
+}
+
+
+@asynccontextmanager
+async def _runners(
+    stage: Stage, agent: str, names: Iterable[str] = CONTENDERS, *, conversing: bool = False
+) -> AsyncIterator[dict[str, Runner]]:
+    async with AsyncExitStack() as stack:
+        runners = {name: await stack.enter_async_context(stage.runner(name, agent)) for name in names}
+        if conversing:
+            for runner in runners.values():
+                await runner.open()
+        yield runners
+
+
+async def _interleave(
+    subjects: Mapping[str, T], repeats: int, measure: Callable[[T], Awaitable[Any]], settle: float = SETTLE_SECONDS
+) -> dict[str, list[Any]]:
+    """Each round measures every subject once, and begins one further along than the last."""
+    names, samples = list(subjects), defaultdict(list)
+    for first in range(repeats):
+        for place in range(len(names)):
+            name = names[(first + place) % len(names)]
+            await asyncio.sleep(settle)
+            samples[name].append(await measure(subjects[name]))
+    return samples
+
+
+def _medians(seconds: Mapping[str, Sequence[float]], scale: float = 1e3) -> dict[str, float]:
+    return {name: median(each) * scale for name, each in seconds.items()}
