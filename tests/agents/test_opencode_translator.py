@@ -236,6 +236,13 @@ def test_replies_that_never_finish_fail_the_run():
     assert (finished.status, finished.error.code) == ("failed", "model_failed")
 
 
+def test_a_reply_that_is_first_announced_as_complete_is_not_taken_for_an_old_one():
+    quick = assistant("msg_B", time={"created": 3, "completed": 4}, finish="stop")
+    old = closed(finish="tool-calls")
+    signals = feed(prompted(), *BEGIN, old, BUSY, quick, old, *text("Done.", message="msg_B"), quick, BUSY, *IDLE)
+    assert signals == [TextDelta("msg_B", "Done."), COMPLETED]
+
+
 def test_an_overflow_compacts_without_showing_the_summary():
     compaction = part("compaction", "prt_C", "msg_C", auto=True)
     signals = turn(

@@ -40,6 +40,7 @@ class Error(_Native, frozen=True):
 
 
 class Time(_Native, frozen=True):
+    created: float = 0
     end: float | None = None
     completed: float | None = None
 

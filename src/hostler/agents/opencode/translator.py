@@ -39,6 +39,7 @@ class Translator:
         self._context_limits = context_limits
         self._family = {session}
         self._run: _Run | None = None
+        self._newest_reply = 0.0  # when it was created
         self._calls: dict[tuple[str, str], tools.Call] = {}
         self._early: dict[tuple[str, str], list[frames.Permission]] = {}  # requests that overtook their calls
         self._asked: dict[str, str] = {}  # the session of each open request
@@ -150,8 +151,10 @@ class Translator:
         if info.role != "assistant" or not run.busy or run.cuts >= MAX_CUTS:
             return
         if not run.reply or run.reply.info.id != info.id:
-            if info.time.completed is None:  # or it is an old one, announced again
-                run.reply = ModelReply(info)
+            # An old one may be announced again. A quick new one may already read as complete, before its parts come.
+            if info.time.completed is None or info.time.created > self._newest_reply:
+                self._newest_reply = info.time.created
+                run.reply = ModelReply(msgspec.structs.replace(info, time=frames.Time()))
             return
         was_open, run.reply.info = run.reply.is_open, info
         if was_open and not run.reply.is_open and not run.aborted:
