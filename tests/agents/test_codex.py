@@ -172,8 +172,6 @@ async def test_a_stop_ends_commands_and_keeps_the_process(codex, model, home, na
     sleep = Shell("exec sleep 600")
     model.fallback = lambda request: Delegate("Sleep") if delegated and "PARENT" in request.text else sleep
     conversation = await codex(model=name)
-    model.script(Shell("true"), "Ready")
-    await play(conversation)  # Codex starts its JavaScript helper with the first call, and that is no command
     turn = await conversation.send("PARENT")
     await until(lambda: descendants("sleep"))
     (sleeping,) = descendants("sleep")
@@ -380,11 +378,14 @@ class TokenService(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps({"access_token": token(exp=2**32), "refresh_token": "new"}).encode())
 
 
-async def test_the_sandbox_never_spends_a_refresh_token_that_it_cannot_save(codex, model, state):
+@pytest.mark.parametrize("linked", [False, True])
+async def test_a_login_refreshed_in_the_sandbox_reaches_the_users_file(codex, model, state, linked):
     use_openai_login(state)
     configure(state, f'chatgpt_base_url = "{model.url}"')
     tokens = {"id_token": token(), "access_token": token(exp=1), "refresh_token": "old", "account_id": "a"}
     (state / "auth.json").write_text(json.dumps({"tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z"}))
+    if linked:
+        (state / "auth.json").symlink_to((state / "auth.json").rename(state.parent / "login.json"))
     with HTTPServer(("127.0.0.1", 0), TokenService) as service:
         service.refreshes = 0
         thread = threading.Thread(target=service.serve_forever, args=[0.01])
@@ -394,7 +395,26 @@ async def test_the_sandbox_never_spends_a_refresh_token_that_it_cannot_save(code
         finally:
             service.shutdown()
             thread.join()
-    assert (service.refreshes, json.loads((state / "auth.json").read_text())["tokens"]) == (0, tokens)
+    await until(lambda: json.loads((state / "auth.json").read_text())["tokens"]["refresh_token"] == "new")
+    assert (service.refreshes, (state / "auth.json").is_symlink()) == (1, linked)
+
+
+async def test_a_new_login_in_the_terminal_reaches_the_sandbox_and_a_ruined_copy_stays_there(codex, model, state):
+    (state / "auth.json").write_text('{"OPENAI_API_KEY": "first"}')
+    conversation = await codex()
+    gate = Gate()
+    model.script(
+        [gate, Shell("cd ~/.codex; until grep second auth.json; do sleep 0.05; done; echo ruined > auth.json")]
+    )
+    turn = await conversation.send("Go")
+    await gate.reached()
+    (state / "next").write_text('{"OPENAI_API_KEY": "second"}')
+    (state / "next").rename(state / "auth.json")
+    gate.open()
+    await turn.result()
+    assert "second" in model.requests[-1].tool_results[0]
+    await conversation.close()
+    assert (state / "auth.json").read_text() == '{"OPENAI_API_KEY": "second"}'
 
 
 async def test_every_variable_that_codex_sets_for_its_commands_is_known_as_enclosing(codex, model):

@@ -113,6 +113,7 @@ class Agent(ABC):
     tested_version: ClassVar[str]
     login_command: ClassVar[str]
     enclosing: ClassVar[tuple[str, ...]]  # globs of the variables that it sets for its own commands
+    helpers: ClassVar[tuple[str, ...]] = ()  # names of processes, cut to 15 characters, that are no turn's commands
     message_prefix: ClassVar[str] = ""  # what its message ids begin with; a UUID follows
 
     @abstractmethod

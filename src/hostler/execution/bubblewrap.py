@@ -13,7 +13,8 @@ from hostler.process.lifeline import KEEPER_PATHS, Wrapper
 
 WAY_OUT = "To run the agent without a sandbox, pass `--sandbox off`."
 INSTALL = "Install the `bubblewrap` package, as with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`."
-FRESH = {"/dev": "--dev", "/proc": "--proc"}
+# bubblewrap leaves /proc/sys writable for root, and the kernel runs what is written to `core_pattern` there.
+FRESH = {"/dev": ("--dev", "/dev"), "/proc": ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys")}
 CAP_SYS_ADMIN = 21
 
 # These let root work on other users' files. None of them undoes a mount, or writes through a read-only one.
@@ -68,27 +69,30 @@ def wrapper(program: Path, policy: Policy) -> Iterator[Wrapper]:
     # No --die-with-parent: the keeper sees the owner die, and gives the tree its grace period.
     argv = [str(program), "--unshare-pid", "--as-pid-1", "--unshare-ipc", "--cap-drop", "ALL", *_root_options()]
     seal: list[str] = []
-    empty_files: list[int] = []
+    files: list[int] = []
     try:
         for path, access in layout.mounts.items():
             if path in FRESH:
-                argv += [FRESH[path], path]
+                argv += FRESH[path]
             elif access is Access.READ:
                 argv += ["--ro-bind", path, path]
             elif access is Access.WRITE:
                 argv += ["--bind", path, path]
+            elif access is Access.COPY:
+                files.append(os.open(path, os.O_RDONLY))
+                argv += ["--file", str(files[-1]), path]
             elif os.path.exists(path) and not os.path.isdir(path):
-                empty_files.append(os.open(os.devnull, os.O_RDONLY))
-                argv += ["--ro-bind-data", str(empty_files[-1]), path]
+                files.append(os.open(os.devnull, os.O_RDONLY))
+                argv += ["--ro-bind-data", str(files[-1]), path]
             else:
                 argv += ["--tmpfs", path]
                 if access is Access.HIDDEN:
                     seal += ["--remount-ro", path]  # last, as the mount points below it have yet to be made
         for link, target in layout.links.items():
             argv += ["--symlink", target, link]
-        yield Wrapper([*argv, *seal, "--"], empty_files)
+        yield Wrapper([*argv, *seal, "--"], files)
     finally:
-        for fd in empty_files:
+        for fd in files:
             os.close(fd)
 
 

@@ -118,20 +118,28 @@ def _workspace_rules(workspace: Path) -> dict[Path, Access]:
 def _worktree_entry(workspace: Path) -> Path | None:
     """The repository's record of this linked worktree. An agent can forge `.git`, but not the record's link back."""
     with suppress(OSError, ValueError, RuntimeError):
-        pointer = os.fsdecode((workspace / ".git").read_bytes()).removeprefix("gitdir:").strip()
-        entry = (workspace / pointer).resolve()
-        if entry.parent.name == "worktrees" and not entry.is_relative_to(workspace):
-            back = os.fsdecode((entry / "gitdir").read_bytes()).strip()
-            if (entry / back).resolve() == workspace / ".git":
-                return entry
+        entry = _pointed_at(workspace / ".git")
+        in_repository = entry.parent.name == "worktrees" and (entry.parent.parent / "HEAD").is_file()
+        if (
+            in_repository
+            and not entry.is_relative_to(workspace)
+            and _pointed_at(entry / "gitdir") == workspace / ".git"
+        ):
+            return entry
     return None
+
+
+def _pointed_at(pointer: Path) -> Path:
+    with pointer.open("rb") as file:
+        target = os.fsdecode(file.readline(8192)).removeprefix("gitdir:").strip()
+    return (pointer.parent / target).resolve()
 
 
 def _program_places(env: Mapping[str, str], programs: Iterable[Path], workspace: Path) -> Iterator[Path]:
     directories = [Path(directory) for directory in env.get("PATH", "").split(":") if os.path.isabs(directory)]
     for program in programs:
         route = follow(program)
-        if _touches(route, workspace):
+        if not program.is_file() or _touches(route, workspace):
             continue
         real = Path(route.real)
         yield program

@@ -78,6 +78,10 @@ def lay_out(policy: Policy, needed: Iterable[str]) -> Layout:
         around = inherited(path, mounts)
         if path in mounts or (access is around and access in (Access.READ, Access.HIDDEN)):
             continue
+        if access is Access.COPY:
+            if around is Access.PRIVATE:  # anywhere else, the copy would be written over the file itself
+                mounts[path] = access
+            continue
         if access is Access.PRIVATE and around not in MASKS:
             with suppress(OSError):
                 os.makedirs(path, 0o700)
@@ -101,10 +105,14 @@ def _resolve(policy: Policy) -> tuple[dict[str, Access], set[str]]:
     links: set[str] = set()
     suspect: list[tuple[str, Access]] = []
     for path, access in policy.paths.items():
-        route = follow(path)
+        if access is not Access.PRIVATE and not os.path.exists(path):
+            continue
+        route = follow(path.parent if access is Access.COPY else path)
+        if access is Access.COPY:  # it stands in the place of a link, not of the link's target
+            route = Route(os.path.join(route.real, path.name), route.links)
         if any(inside(link, writable) for link in route.links):
             suspect.append((route.real, access))
-        elif access is Access.PRIVATE or os.path.exists(route.real):
+        else:
             rules[route.real] = access
             if access is not Access.HIDDEN:
                 links.update(link for link in route.links if not link.startswith(("/dev/", "/proc/")))

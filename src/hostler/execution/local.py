@@ -4,16 +4,18 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from hostler.execution import bubblewrap as bwrap
 from hostler.execution.policy import Policy
 from hostler.model.errors import SpawnFailed
 from hostler.process import Command, Process, open_process
 from hostler.process.lifeline import KeeperFailed
-from hostler.process.markers import end_marked, new_marker
+from hostler.process.markers import VARIABLE, end_marked, new_marker
 
 
 class LocalExecutor:
-    """`markers` is a directory in which to record unsandboxed trees for `sweep`.
+    """`markers` is a directory in which to record trees for `sweep`.
 
     `bubblewrap` lists copies of that program to use when PATH has none.
     """
@@ -30,7 +32,7 @@ class LocalExecutor:
         return bwrap.find(self._bubblewrap, Policy({}))
 
     def sweep(self) -> None:
-        """End the trees whose owner and keeper were both killed. Call it before anyone spawns with these markers."""
+        """End what is left of the trees whose owner was killed. Call it before anyone spawns with these markers."""
         if self._markers and (records := list(self._markers.glob("*"))):
             end_marked({record.name for record in records})
             for record in records:
@@ -40,6 +42,9 @@ class LocalExecutor:
     async def _sandboxed(self, command: Command, policy: Policy) -> AsyncIterator[Process]:
         program = bwrap.find(self._bubblewrap, policy)
         async with AsyncExitStack() as stack:
+            # It ends without a sweep too, but a host that starts meanwhile must not resume an agent that still runs.
+            marker = stack.enter_context(self._recorded_marker())
+            command = replace(command, env={**command.env, VARIABLE: marker})
             try:
                 with bwrap.wrapper(program, policy) as wrapper:
                     process = await stack.enter_async_context(open_process(command, wrapper))

@@ -16,6 +16,7 @@ class Access(Enum):
     WRITE = "write"
     HIDDEN = "hidden"  # reads as empty, and refuses writes
     PRIVATE = "private"  # a directory that starts empty, takes writes and ends with the tree
+    COPY = "copy"  # a file in a private directory that starts as a copy; unlike a mount, it can be renamed over
 
 
 class Policy(Struct, frozen=True):
@@ -29,7 +30,7 @@ class Policy(Struct, frozen=True):
 
     def fingerprint(self) -> Hashable:
         """Changes when a path appears, vanishes or is replaced, after which a running sandbox no longer holds it."""
-        return tuple(_identity(path) for path in self.paths)
+        return tuple(_identity(path) for path, access in self.paths.items() if access is not Access.PRIVATE)
 
 
 def _identity(path: Path) -> Hashable:

@@ -66,7 +66,8 @@ class AgentProcess:
         await asyncio.wait([self._run(attempts())])
 
     async def has_commands_younger_than(self, seconds: float) -> bool:
-        return not self.error and await self._process.started_within(seconds) > 0
+        names = [] if self.error else await self._process.started_within(seconds)
+        return any(name not in self.recipe.profile.agent.helpers for name in names)
 
     async def end(self, *, polite: bool = True) -> None:
         """Returns once the whole tree is gone. The end goes on even if the caller is cancelled."""

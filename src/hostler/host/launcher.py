@@ -41,7 +41,7 @@ class Recipe(Struct, frozen=True):
 
 class Launcher(Struct, frozen=True):
     home: Home
-    markers: Path | None  # where unsandboxed trees are recorded, for the sweep after a crash
+    markers: Path | None  # where trees are recorded, for the sweep after a crash
 
     def prepare(self, record: Record, caller: Env | None) -> Recipe:
         """Raises, with the next step, for whatever is known to keep the agent from starting."""

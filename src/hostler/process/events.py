@@ -96,6 +96,8 @@ class EventLog:
         return event
 
     def appended(self) -> asyncio.Future[None]:
+        if self._waiters:  # or each cancelled wait would stay until the next event
+            self._waiters = [waiter for waiter in self._waiters if not waiter.done()]
         waiter = self._loop.create_future()
         self._waiters.append(waiter)
         return waiter

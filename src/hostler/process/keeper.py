@@ -21,7 +21,7 @@ KILL_SECONDS = 5  # then what is left cannot be killed: it is another user's, or
 
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
 SYS_LANDLOCK_CREATE_RULESET, SYS_LANDLOCK_RESTRICT_SELF, LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET = 444, 446, 1
-STATE, PARENT, GROUP, START_TICKS = 0, 1, 2, 19  # fields of /proc/PID/stat, counted from after the name
+NAME, STATE, PARENT, GROUP, START_TICKS = 0, 1, 2, 3, 20  # fields of /proc/PID/stat, counted from after the pid
 
 
 def descendants(root: int) -> list[list[bytes]]:
@@ -30,10 +30,12 @@ def descendants(root: int) -> list[list[bytes]]:
     for pid in filter(str.isdigit, posix.listdir("/proc") if LINUX else ()):
         try:
             with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-                fields = file.read().rpartition(b")")[2].split()
+                name, _, rest = file.read().partition(b"(")[2].rpartition(b")")
         except OSError:  # it ended meanwhile
             continue
-        children.setdefault(int(fields[PARENT]), []).append((int(pid), fields))
+        if rest:
+            fields = [name, *rest.split()]
+            children.setdefault(int(fields[PARENT]), []).append((int(pid), fields))
     found = children.pop(root, [])
     for parent, _ in found:
         found += children.pop(parent, [])
@@ -97,15 +99,14 @@ def become_child(
         posix.chdir(cwd)
     except OSError as error:
         return f"its working directory {cwd.decode(errors='replace')!r} cannot be entered ({error.strerror})"
-    reason = "no such program"
+    reason = "there is no such program. Check its name and PATH"
     for program in programs:
         try:
             posix.execve(program, argv, env)
-        except (FileNotFoundError, NotADirectoryError):
-            if posix.access(program, posix.F_OK):
-                reason = "the interpreter that it names is missing"
         except OSError as error:
-            reason = f"it cannot be executed ({error.strerror})"
+            if posix.access(program, posix.F_OK):
+                detail = "its interpreter is missing" if isinstance(error, FileNotFoundError) else error.strerror
+                reason = f"it cannot be executed ({detail})"
         except ValueError as error:
             return str(error)
     return reason

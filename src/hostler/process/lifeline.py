@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from weakref import WeakSet
 
 from msgspec import Struct
 
@@ -21,6 +22,18 @@ from hostler.process.command import Command
 INTERPRETER = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 SCRIPT = os.path.realpath(keeper.__file__)
 KEEPER_PATHS = (os.path.realpath(sys.base_prefix), INTERPRETER, SCRIPT)
+
+
+_sockets: WeakSet[socket.socket] = WeakSet()
+
+
+def _let_go() -> None:
+    """A fork of the owner, such as a pool's worker, must not keep its trees alive."""
+    for inherited in _sockets:
+        inherited.close()
+
+
+os.register_at_fork(after_in_child=_let_go)
 
 
 class Wrapper(Struct, frozen=True):
@@ -61,6 +74,7 @@ class Lifeline:
 
         wrapper = enclosure if isinstance(enclosure, Wrapper) else Wrapper(())
         self._socket, theirs = socket.socketpair()
+        _sockets.add(self._socket)
         with theirs:
             try:
                 self._keeper = subprocess.Popen(
@@ -97,16 +111,18 @@ class Lifeline:
     def cut(self) -> None:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
-        self._keeper.send_signal(signal.SIGCONT)  # an unsandboxed child can have stopped it
+        if self._keeper.returncode is None:  # not yet reaped, so the group is still its own
+            os.killpg(self._keeper.pid, signal.SIGCONT)  # someone may have suspended the keeper
 
-    def started_within(self, seconds: float) -> int:
+    def started_within(self, seconds: float) -> list[str]:
         tree = [] if self.gone.is_set() else keeper.descendants(self._keeper.pid)
         if self._marker is None:
             tree = tree[1:]  # the first below a wrapper is the keeper
         if not tree:
-            return 0
+            return []
         since = (time.clock_gettime(time.CLOCK_BOOTTIME) - seconds) * os.sysconf("SC_CLK_TCK")
-        return sum(int(fields[keeper.START_TICKS]) + 1 >= since for fields in tree if fields[keeper.STATE] != b"Z")
+        live = (fields for fields in tree if fields[keeper.STATE] != b"Z")
+        return [os.fsdecode(fields[keeper.NAME]) for fields in live if int(fields[keeper.START_TICKS]) + 1 >= since]
 
     def _send_request(self) -> None:
         try:

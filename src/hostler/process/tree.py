@@ -127,8 +127,8 @@ class Process:
             raise cancelled
         return was_running
 
-    async def started_within(self, seconds: float) -> int:
-        """How many live processes of the tree began in the last `seconds`, or up to a clock tick earlier."""
+    async def started_within(self, seconds: float) -> list[str]:
+        """The names of the tree's live processes that began in the last `seconds`, or up to a clock tick earlier."""
         return self._lifeline.started_within(seconds)
 
     def _on_room(self) -> None:

@@ -14,12 +14,12 @@ class Codex(Agent):
     package = "@openai/codex"
     tested_version = "0.177.4"
     login_command = "codex login"
+    helpers = ("codex-code-mode",)
     enclosing = (
         "CODEX_APPLY_PATCH_*",
         "CODEX_CI",
         "CODEX_MANAGED_*",
         "CODEX_PERMISSION_PROFILE",
-        "CODEX_REFRESH_TOKEN_URL_OVERRIDE",
         "CODEX_SANDBOX*",
         "CODEX_SESSION_ID",
         "CODEX_THREAD_ID",

@@ -11,8 +11,9 @@ from msgspec.json import decode
 
 from hostler.agents.base import Driver, Invocation, Launch, step
 from hostler.agents.codex import account, frames
+from hostler.agents.codex.logins import Logins
 from hostler.agents.codex.project import Project
-from hostler.agents.codex.state import sandbox_paths
+from hostler.agents.codex.state import login_files, sandbox_paths
 from hostler.agents.codex.translator import MUTED, Translator
 from hostler.agents.signals import Emit
 from hostler.model.errors import AgentFailed, HostlerError, NotLoggedIn, SessionLost, TooLarge, Unsupported
@@ -51,6 +52,8 @@ class CodexDriver(Driver):
         self._config = account.read_config(launch.env)
         self._project = Project(self._cwd, self._config, self._home)
         self._credential = account.credential_variable(self._config, launch.env, configured=launch.env)
+        self._logins = Logins(login_files(self._home) if launch.cache else (), self._call)
+        self._initialized = asyncio.Event()
         self._mode: dict[str, object] | None = None
         self._prompt_call: str | None = None
 
@@ -70,13 +73,13 @@ class CodexDriver(Driver):
         if settings.trust or self._project.settings:
             overrides["projects"] = self._project.trust("trusted" if settings.trust else "untrusted")
         options = [word for key, value in overrides.items() for word in ("-c", f"{key}={_toml(value)}")]
-        # Codex saves a refreshed login by rename, which fails on a mount once the old token is already spent.
-        env = {"CODEX_REFRESH_TOKEN_URL_OVERRIDE": "not in the sandbox"} if launch.cache else {}
-        return Invocation(args=["app-server", *options], env=env, paths=paths)
+        return Invocation(args=["app-server", *options], paths=paths)
 
     def receive(self, line: bytes) -> None:
         message = jsonrpc.decode(line)
-        if message.id is None:
+        if message.method == "fs/changed":
+            self._logins.changed.set()
+        elif message.id is None:
             if message.method and (signals := self._translator.notification(message)):
                 self.emit(signals)
         elif message.method is None:
@@ -94,6 +97,7 @@ class CodexDriver(Driver):
             client = {"name": "hostler", "version": __version__}
             await self._call("initialize", clientInfo=client, capabilities=capabilities)
         self.write(jsonrpc.notification("initialized", {}))
+        self._initialized.set()
         async with step("Codex to log in"):
             await self._log_in()
         async with step("Codex to open the session"):
@@ -144,6 +148,14 @@ class CodexDriver(Driver):
             async with step("Codex to take the reason for a denial"):
                 await self._exchange("thread/inject_items", threadId=thread, items=[said])
         self.write(line)
+
+    async def watch(self) -> None:
+        await self._initialized.wait()
+        await self._logins.follow()
+
+    async def close(self) -> None:
+        if self._initialized.is_set():
+            await self._logins.sync()
 
     async def _log_in(self) -> None:
         """`app-server` ignores an API key in its environment, and with no login it tries the model for many seconds."""

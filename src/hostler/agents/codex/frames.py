@@ -222,6 +222,10 @@ class Account(_Frame, frozen=True):
     account: Any = None
 
 
+class FileContent(_Frame, frozen=True):
+    data_base64: bytes
+
+
 class Hook(_Frame, frozen=True):
     key: str
     source: str

@@ -7,6 +7,7 @@ from pathlib import Path
 from hostler.agents.state import private_state
 from hostler.execution.policy import Access
 
+LOGINS = ("auth.json", ".credentials.json")  # the second is for MCP servers
 TRANSCRIPTS = ("sessions", "thread-writer-locks")  # the locks keep a terminal from writing one at the same time
 SCRATCH = (
     *("*.sqlite*", "sqlite", "*.jsonl", "*.lock", "log", "tmp", "cache", "shell_snapshots", "generated_images"),
@@ -22,10 +23,15 @@ def sandbox_paths(home: Path, cache: Path, *, persistent: bool, resuming: bool) 
     for name in *shared, ".tmp":  # with `.tmp` in scratch, each start would download the plugin catalog again
         (home / name).mkdir(exist_ok=True)
     paths = private_state(home, shared=("installation_id", *shared), scratch=SCRATCH)
+    paths |= dict.fromkeys(login_files(home), Access.COPY)
     if persistent and not resuming and not any(cache.glob("state_*.sqlite")):
         # Codex fills a new index from every transcript that it can see before it answers, at over 1 ms each.
         paths |= dict.fromkeys(_past_days(home / "sessions"), Access.HIDDEN)
     return paths
+
+
+def login_files(home: Path) -> list[Path]:
+    return [home / name for name in LOGINS if (home / name).is_file()]
 
 
 def _past_days(directory: Path) -> Iterator[Path]:

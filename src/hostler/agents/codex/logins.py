@@ -1,0 +1,76 @@
+"""Keeps the sandbox's copies of Codex's logins in step with the user's files.
+
+Codex saves a refreshed login by rename, which fails on a mount once the old token is already spent. So it gets a copy,
+which only Codex's own file calls can reach.
+"""
+
+import asyncio
+import os
+import tempfile
+from base64 import b64encode
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from hostler.agents.codex.frames import FileContent
+from hostler.model.errors import AgentFailed
+
+POLL_SECONDS = 1  # well within the 6 s for which Codex retries a refused token
+
+
+class Logins:
+    def __init__(self, paths: Iterable[Path], call: Callable[..., Awaitable[msgspec.Raw]]) -> None:
+        self.changed = asyncio.Event()  # to be set when Codex reports that a copy has changed
+        self._call = call
+        self._agreed = {path: _read(path) for path in paths}  # what both sides last held
+        self._lock = asyncio.Lock()
+
+    async def follow(self) -> None:
+        if not self._agreed:
+            return
+        for path in self._agreed:
+            await self._call("fs/watch", watchId=path.name, path=str(path))
+        while True:
+            self.changed.clear()
+            await self.sync()
+            while not self.changed.is_set() and all(_read(path) == data for path, data in self._agreed.items()):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.changed.wait(), POLL_SECONDS)
+
+    async def sync(self) -> None:
+        """If both sides have changed, the user's wins."""
+        async with self._lock:
+            for path, agreed in self._agreed.items():
+                copy, own = await self._copy(path), _read(path)
+                if own != agreed:
+                    await self._call("fs/writeFile", path=str(path), dataBase64=b64encode(own).decode())
+                    self._agreed[path] = own
+                elif copy and copy != agreed:
+                    _replace(path.resolve(), copy)
+                    self._agreed[path] = copy
+
+    async def _copy(self, path: Path) -> bytes | None:
+        """None if a command has removed it, or left anything but a whole JSON object there."""
+        try:
+            data = msgspec.json.decode(await self._call("fs/readFile", path=str(path)), type=FileContent).data_base64
+            return data if msgspec.json.decode(data, type=dict) else None
+        except (AgentFailed, msgspec.DecodeError):
+            return None
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:  # the user has logged out
+        return b""
+
+
+def _replace(path: Path, data: bytes) -> None:
+    descriptor, temporary = tempfile.mkstemp(prefix=".auth-", dir=path.parent)
+    with open(descriptor, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(descriptor)
+    os.replace(temporary, path)
