@@ -83,6 +83,12 @@ async def test_a_slow_reader_slows_the_child_and_misses_nothing(trees):
         assert len(joined(await collect(events))) == FLOOD
 
 
+async def test_a_reader_that_comes_at_once_misses_nothing(trees):
+    for _ in range(10):
+        async with trees.spawn("head", "-c", str(FLOOD), "/dev/zero") as process:
+            assert len(await output(process)) == FLOOD
+
+
 async def test_a_dropped_reader_no_longer_slows_the_child(trees):
     async with trees.shell(f"head -c {FLOOD} /dev/zero") as process:
         events = process.events()

@@ -27,7 +27,6 @@ class Source:
         self._last_read = 0.0
         self._quick_reads = 0
         os.set_blocking(fd, False)
-        self.watch()
 
     def watch(self) -> None:
         if not self.ended:

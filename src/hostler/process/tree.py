@@ -34,6 +34,7 @@ async def open_process(
         raise SpawnFailed(f"Cannot start {command.argv[0]}: {error}.") from error
     try:
         await process._lifeline.started()
+        process._watch_outputs()  # no sooner, or output could be dropped before anyone can ask for it
         yield process
     finally:
         await process.terminate()
@@ -43,7 +44,7 @@ class Process:
     """Made by `open_process`."""
 
     def __init__(self, command: Command, enclosure: Wrapper | str, grace: float) -> None:
-        self._log = EventLog(self._on_room)
+        self._log = EventLog(self._watch_outputs)
         self._code = -signal.SIGKILL.value  # unless the keeper lives to say otherwise
         self._exited = asyncio.Event()
         self._pty: int | None = None
@@ -131,7 +132,7 @@ class Process:
         """The names of the tree's live processes that began in the last `seconds`, or up to a clock tick earlier."""
         return self._lifeline.started_within(seconds)
 
-    def _on_room(self) -> None:
+    def _watch_outputs(self) -> None:
         for source in self._sources:
             source.watch()
 
