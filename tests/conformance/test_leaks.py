@@ -13,7 +13,7 @@ from hostler import events
 from hostler.testing import Shell
 
 SLEEP = ("sleep", "600")
-CONVERSATIONS = {"claude": 20, "codex": 20, "opencode": 3}  # OpenCode takes seconds to start
+ROUNDS_OF_FOUR = {"claude": 5, "codex": 5, "opencode": 1}  # OpenCode takes seconds to start
 
 HOST = """
 import asyncio, sys
@@ -43,11 +43,11 @@ async def test_closed_conversations_leave_no_mcp_server_and_no_open_file(begin, 
     add_mcp_server(home.home, sys.executable, server)
     files = psutil.Process().num_fds()
 
-    for _ in range(CONVERSATIONS[agent]):
-        conversation = await begin()
-        await play(conversation, "Hello")
-        await until(lambda: processes(*SLEEP))
-        await conversation.close()
+    for _ in range(ROUNDS_OF_FOUR[agent]):
+        conversations = [await begin() for _ in range(4)]
+        await asyncio.gather(*(play(conversation, "Hello") for conversation in conversations))
+        await until(lambda: len(processes(*SLEEP)) >= 4)
+        await asyncio.gather(*(conversation.close() for conversation in conversations))
         assert processes() == []
 
     await until(lambda: psutil.Process().num_fds() <= files)  # the scripted model closes its ends a moment later
@@ -70,6 +70,7 @@ async def test_a_killed_host_takes_its_whole_tree_and_nothing_else(model, home, 
             conversation = await host.conversation(info.id)
             assert [end.status for end in of(events.TurnEnded, await stored(conversation))] == ["interrupted"]
             await play(conversation, "Go on")
-        assert [request.prompt for request in model.requests] == ["Remember the heron", "Go on"]
-        assert "Remember the heron" in model.requests[-1].text
+        _, resumed = model.requests  # the cut turn is never run again
+        assert resumed.prompt.endswith("Go on")  # after the history, if the agent had yet to write its transcript
+        assert "Remember the heron" in resumed.text
         assert bystander.poll() is None
