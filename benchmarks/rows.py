@@ -3,7 +3,7 @@
 import asyncio
 import json
 import sys
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -137,11 +137,13 @@ async def _runners(
 async def _interleave(
     subjects: Mapping[str, T], repeats: int, measure: Callable[[T], Awaitable[Any]], settle: float = SETTLE_SECONDS
 ) -> dict[str, list[Any]]:
-    """Each round measures every subject once, and begins one further along than the last."""
-    names, samples = list(subjects), defaultdict(list)
-    for first in range(repeats):
-        for place in range(len(names)):
-            name = names[(first + place) % len(names)]
+    """Each round measures every subject once. The order rotates and reverses, so none always follows the same one."""
+    order, samples = deque(subjects), defaultdict(list)
+    for done in range(repeats):
+        order.rotate()
+        if done % len(order) == 0:
+            order.reverse()
+        for name in order:
             await asyncio.sleep(settle)
             samples[name].append(await measure(subjects[name]))
     return samples
