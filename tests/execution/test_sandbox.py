@@ -135,7 +135,8 @@ async def test_mounts_cannot_be_undone(tmp_path):
 
 
 async def test_kernel_settings_are_read_only_even_for_root():
-    assert not await succeeds(Policy({}), "test -w /proc/sys/kernel/core_pattern")
+    script = "find /proc -path '/proc/[0-9]*' -prune -o -type f -user 0 ! -perm -o+w -writable -print; echo end"
+    assert await run(Policy({}), f"test -w /proc/sys/kernel/core_pattern || {{ {script}; }} > /dev/stdout") == "end"
 
 
 async def test_the_sandbox_can_write_what_its_user_can(tmp_path):

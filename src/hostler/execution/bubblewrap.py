@@ -13,8 +13,7 @@ from hostler.process.lifeline import KEEPER_PATHS, Wrapper
 
 WAY_OUT = "To run the agent without a sandbox, pass `--sandbox off`."
 INSTALL = "Install the `bubblewrap` package, as with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`."
-# bubblewrap leaves /proc/sys writable for root, and the kernel runs what is written to `core_pattern` there.
-FRESH = {"/dev": ("--dev", "/dev"), "/proc": ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys")}
+FRESH = {"/dev": "--dev", "/proc": "--proc"}
 CAP_SYS_ADMIN = 21
 
 # These let root work on other users' files. None of them undoes a mount, or writes through a read-only one.
@@ -68,12 +67,13 @@ def wrapper(program: Path, policy: Policy) -> Iterator[Wrapper]:
     layout = lay_out(policy, KEEPER_PATHS)
     # No --die-with-parent: the keeper sees the owner die, and gives the tree its grace period.
     argv = [str(program), "--unshare-pid", "--as-pid-1", "--unshare-ipc", "--cap-drop", "ALL", *_root_options()]
-    seal: list[str] = []
+    # Root needs no capability to write the kernel's settings, and the kernel runs what `core_pattern` names.
+    seal = ["--remount-ro", "/proc"] if os.getuid() == 0 else []
     files: list[int] = []
     try:
         for path, access in layout.mounts.items():
             if path in FRESH:
-                argv += FRESH[path]
+                argv += [FRESH[path], path]
             elif access is Access.READ:
                 argv += ["--ro-bind", path, path]
             elif access is Access.WRITE:
