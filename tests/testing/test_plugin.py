@@ -137,7 +137,7 @@ def test_without_the_option_only_tests_that_use_the_home_are_checked(run):
         def test_nothing_is_loaded():
             os.pipe()
             ours = {name for name in sys.modules if name.startswith("hostler")}
-            assert ours <= {"hostler", "hostler.testing", "hostler.testing.plugin"}
+            assert ours <= {"hostler", "hostler.version", "hostler.testing", "hostler.testing.plugin"}
             assert not {"aiohttp", "psutil", "msgspec", "uvloop"} & set(sys.modules)
 
         class TestAnotherHome:
