@@ -5,10 +5,10 @@ import termios
 import unicodedata
 
 import pytest
-from cli.harness import rendered
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cli.harness import rendered
 from hostler.cli import replies
 from hostler.cli.cells import width
 from hostler.cli.screen import Screen

@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import unquote
 
 import pytest
-from cli.harness import HOSTLER, read_until
 
+from cli.harness import HOSTLER, read_until
 from hostler.agents import claude, opencode
 from hostler.testing import Shell
 

@@ -1,5 +1,4 @@
 from cli.harness import until
-
 from hostler.testing import Ask, Edit, Gate, Read, Say, Shell, Think, Todo
 
 ALLOW = "Allow? [y]es, [a]lways, [n]o: "

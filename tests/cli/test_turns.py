@@ -6,8 +6,8 @@ import sys
 
 import psutil
 import pytest
-from cli.harness import HOSTLER, read_until, until
 
+from cli.harness import HOSTLER, read_until, until
 from hostler.testing import Ask, Fail, Gate, Say, Shell
 
 

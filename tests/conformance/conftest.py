@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
+
 from support import open_host, processes
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import of, open_host, play, processes, stored, until
 
 from hostler import events
 from hostler.testing import Shell
+from support import of, open_host, play, processes, stored, until
 
 SLEEP = ("sleep", "600")
 ROUNDS_OF_FOUR = {"claude": 5, "codex": 5, "opencode": 1}  # OpenCode takes seconds to start

@@ -2,10 +2,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from support import of, play, stored, text_of
-
 from hostler import events
 from hostler.testing import Say, Shell, Write
+from support import of, play, stored, text_of
 
 GARBLES_LIVE_OUTPUT = {"codex"}  # it decodes each read of a running command alone; the final output is whole
 

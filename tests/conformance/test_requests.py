@@ -1,9 +1,9 @@
 import pytest
-from support import first, of, play, stored
 
 import hostler
 from hostler import details, events
 from hostler.testing import Ask, Delegate, Shell, Write
+from support import first, of, play, stored
 
 
 async def outcomes(conversation):

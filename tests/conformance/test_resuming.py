@@ -1,10 +1,9 @@
 import shutil
 
-from support import first, of, open_host, play, processes, stored, text_of, until
-
 import hostler
 from hostler import events
 from hostler.testing import Gate, Shell
+from support import first, of, open_host, play, processes, stored, text_of, until
 
 TRANSCRIPTS = {"claude": ".claude/projects", "codex": ".codex/sessions", "opencode": ".local/share/opencode"}
 

@@ -1,9 +1,8 @@
 import subprocess
 
-from support import of, open_host, play
-
 from hostler import events
 from hostler.testing import Read, Shell, Write
+from support import of, open_host, play
 
 LOGINS = {
     "claude": ".claude/.credentials.json",

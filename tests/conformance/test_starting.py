@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from support import play, processes, stored
 
 import hostler
 from hostler.testing import Fail, Shell
+from support import play, processes, stored
 
 # What each says, and how it exits, when it is given an option that it does not know.
 REFUSAL = {

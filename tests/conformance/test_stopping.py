@@ -1,10 +1,9 @@
 import asyncio
 import itertools
 
-from support import first, of, play, processes, stored, text_of, until
-
 from hostler import events
 from hostler.testing import Delegate, Gate, Say, Shell, Tokens
+from support import first, of, play, processes, stored, text_of, until
 
 SLEEP = ("sleep", "600")
 

@@ -4,11 +4,11 @@ import struct
 import zlib
 
 import pytest
-from support import first, of, play, processes, stored, text_of
 
 import hostler
 from hostler import details, events
 from hostler.testing import Cut, Delegate, Edit, Fail, Gate, Read, Search, Shell, Think, Todo, Tokens, Write
+from support import first, of, play, processes, stored, text_of
 
 NO_COST = {"codex"}  # it reports tokens alone
 SEARCH = {"claude": details.Shell("rg -n -e nowhere .")}  # it offers the model no search tool

@@ -1,10 +1,9 @@
 import shlex
 from pathlib import Path
 
-from process.support import ENV, output
-
 from hostler.execution import LocalExecutor
 from hostler.process import Command
+from process.support import ENV, output
 
 
 def write(path, text="canary"):

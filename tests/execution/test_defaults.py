@@ -3,8 +3,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from execution.support import can_write, program, reads, run, succeeds, write
 
+from execution.support import can_write, program, reads, run, succeeds, write
 from hostler.execution import Access
 from hostler.execution.defaults import default_policy
 from hostler.model.errors import Misuse

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from execution.support import can_write, program, reads, run, succeeds, write
 
 import hostler
+from execution.support import can_write, program, reads, run, succeeds, write
 from hostler.execution import Access, LocalExecutor, Policy
 from hostler.model.errors import SandboxUnavailable
 from hostler.process.lifeline import KEEPER_PATHS, SCRIPT

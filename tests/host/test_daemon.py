@@ -11,9 +11,9 @@ from contextlib import closing
 
 import psutil
 import pytest
-from clock import frozen_clock, until
 
 import hostler
+from clock import frozen_clock, until
 from hostler.client import dial as dialling
 from hostler.daemon.server import serve
 from hostler.events import RequestClosed, RequestOpened, TextDelta, ToolEnded, TurnEnded

@@ -3,9 +3,9 @@
 import asyncio
 
 import pytest
-from clock import frozen_clock, until
 
 import hostler
+from clock import frozen_clock, until
 from hostler.agents.signals import Asked, Background, Finished, Spent, Woke
 from hostler.details import Shell
 from hostler.events import Spend, TextDelta, TurnEnded, TurnStarted

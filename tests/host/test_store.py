@@ -10,11 +10,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from clock import until
 from hypothesis import given
 from hypothesis import strategies as st
 
 import hostler
+from clock import until
 from hostler.events import TextDelta
 from hostler.model.settings import Settings
 from hostler.store import Record, Store

@@ -1,7 +1,7 @@
 import pytest
-from process.support import Trees
 
 from hostler.execution import Access, Policy
+from process.support import Trees
 
 
 @pytest.fixture(params=["unsandboxed", "sandboxed"])

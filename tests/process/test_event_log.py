@@ -2,10 +2,10 @@ import asyncio
 
 from hypothesis import given
 from hypothesis import strategies as st
-from process.support import collect
 
 from hostler.process import Closed, Exited, Gap, Output
 from hostler.process.events import EventLog
+from process.support import collect
 
 sizes = st.lists(st.sampled_from([1, 300, 65536, 65536]), max_size=20)
 

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from process.support import UNRULY, Trees, collect, output, printed, until
 
 from hostler.execution import LocalExecutor
 from hostler.process import Closed, Exited
+from process.support import UNRULY, Trees, collect, output, printed, until
 
 
 def owner(trees, script, **options):

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import pytest
 import uvloop
-from process.support import ENV, collect, joined, output, printed
 
 from hostler.model.errors import Misuse, SpawnFailed, StdinClosed
 from hostler.process import Closed, Exited, Gap, Output
 from hostler.process.events import REPLAY_BYTES
+from process.support import ENV, collect, joined, output, printed
 
 FLOOD = 4_000_000
 

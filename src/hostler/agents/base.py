@@ -12,9 +12,10 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from hostler.agents.signals import Emit
+from hostler.agents.signals import Emit, Remembered
 from hostler.execution.policy import Access
-from hostler.model.errors import TimedOut
+from hostler.model.catalog import Feature, NativeSession, Offer
+from hostler.model.errors import TimedOut, Unsupported
 from hostler.model.events import UserMessage
 from hostler.model.prompts import Reply
 from hostler.model.settings import Settings
@@ -43,12 +44,19 @@ class Login(Struct, frozen=True):
     paths: tuple[Path, ...] = ()  # hidden stores that it needs to read, such as ~/.aws
 
 
+class ForkPoint(Struct, frozen=True):
+    session: str
+    anchor: str  # from the `Finished` of the last turn to keep
+
+
 class Launch(Struct, frozen=True, kw_only=True):
     cwd: Path
     env: Env
     settings: Settings
     session: str | None  # to resume
     cache: Path | None  # writable, kept for this agent and workspace; None without a sandbox
+    fork: ForkPoint | None = None  # in place of `session`: begin a new session as a copy of that one
+    sessionless: bool = False  # only to ask the agent something; `start` opens no session, and returns ""
 
 
 class Invocation(Struct, frozen=True, kw_only=True):
@@ -91,6 +99,50 @@ class Driver(ABC):
     async def reply(self, key: str, reply: Reply) -> None:
         """Answer an `Asked`, for one use: the host remembers what is always allowed."""
 
+    async def offer(self) -> Offer:
+        """The models and modes that the agent reports, and no others."""
+        return Offer()
+
+    async def configure(self, settings: Settings) -> bool:
+        """Between turns, take on a new model, mode and effort. After `False`, the host resumes in a new process."""
+        return False
+
+    # The host calls each of the following only if the agent has the feature that it names.
+
+    async def steer(self, message: UserMessage) -> bool:
+        """`steer`: join the run, whose one `Finished` then comes after the model has seen `message`.
+
+        `False` says that the agent surely did not get it. Where that is in doubt, raise.
+        """
+        raise _lacking("steer")
+
+    async def compact(self) -> None:
+        """`compact`: like `prompt`, with `Compaction` events and one `Finished`. The summary is not text."""
+        raise _lacking("compact")
+
+    async def sessions(self, limit: int) -> list[NativeSession]:
+        """`import`: the sessions of the working directory, newest first, without reading their messages."""
+        raise _lacking("import")
+
+    def history(self, session: str) -> AsyncIterator[Sequence[Remembered]]:
+        """`import`: a session and its subagents, oldest first, in batches of bounded size. May raise `SessionLost`.
+
+        Events carry their own `time`. The user's message begins a turn, and a `Finished` with its anchor ends it.
+        """
+        raise _lacking("import")
+
+    async def archive(self, session: str, archived: bool) -> None:
+        """`archive`: on a sessionless process. A session that is gone, or is so already, is no error."""
+        raise _lacking("archive")
+
+    def adopt(self, subagent: str, emit: Emit) -> "Driver":
+        """`adopt`: a second driver on this process, for which that subagent is the session.
+
+        The host calls its `start`, which emits `Woke` if the subagent is busy, then `prompt`, `steer`, `abort` and
+        `reply`, and last `close`. This driver goes on feeding it.
+        """
+        raise _lacking("adopt")
+
     def starting(self) -> AbstractAsyncContextManager[None]:
         """Held from before the spawn until `start` has ended, for an agent whose starts must not overlap."""
         return nullcontext()
@@ -104,6 +156,10 @@ class Driver(ABC):
         return
 
 
+def _lacking(feature: Feature) -> Unsupported:
+    return Unsupported(f"This agent lacks the feature `{feature}`.")
+
+
 class Agent(ABC):
     """One kind of agent. Every host imports this part, so it stays light and imports its driver on demand."""
 
@@ -113,6 +169,7 @@ class Agent(ABC):
     tested_version: ClassVar[str]
     login_command: ClassVar[str]
     enclosing: ClassVar[tuple[str, ...]]  # globs of the variables that it sets for its own commands
+    features: ClassVar[frozenset[Feature]] = frozenset()
     helpers: ClassVar[tuple[str, ...]] = ()  # names of processes, cut to 15 characters, that are no turn's commands
     message_prefix: ClassVar[str] = ""  # what its message ids begin with; a UUID follows
 
@@ -126,6 +183,10 @@ class Agent(ABC):
 
         Raises `NotLoggedIn`, naming the variable, where the agent's settings call for one that is not set.
         """
+
+    def terminal_args(self, session: str) -> Sequence[str] | None:
+        """The arguments with which its program continues `session` in a terminal."""
+        return None
 
     @abstractmethod
     def driver(self, launch: Launch, write: Callable[[bytes], None], emit: Emit) -> Driver: ...

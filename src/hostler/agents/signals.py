@@ -18,6 +18,7 @@ class Asked(Struct, frozen=True):
     detail: ToolDetail | Questions
     item: str | None = None
     by_subagent: bool = False
+    subagent: str | None = None
 
 
 class Withdrawn(Struct, frozen=True):
@@ -43,12 +44,21 @@ class Finished(Struct, frozen=True):
 
     status: Literal["completed", "failed", "stopped"]
     error: Failure | None = None
+    anchor: str | None = None  # where the native transcript now ends, in whatever form a fork needs
 
 
 class Background(Struct, frozen=True):
     """Whether commands or subagents go on between turns. While they do, the process is not released."""
 
     active: bool
+
+
+class Recalled(Struct, frozen=True):
+    """What a history says of its session. Later ones override earlier ones, field by field."""
+
+    title: str | None = None
+    model: str | None = None
+    mode: str | None = None
 
 
 Content = (
@@ -60,8 +70,11 @@ Content = (
     | events.ToolEnded
     | events.Plan
     | events.Compaction
+    | events.SubagentUpdated
+    | events.UserMessage  # only a subagent's prompt, or one in a history
     | events.Notice
     | events.Raw
 )
 Signal = Content | Asked | Withdrawn | Spent | Woke | Finished | Background
+Remembered = Content | Finished | Recalled
 Emit = Callable[[Sequence[Signal]], None]

@@ -10,7 +10,7 @@ from hostler import protocol as ops
 from hostler.client.links import Link
 from hostler.model.errors import Misuse
 from hostler.model.events import Event, TurnEnded
-from hostler.model.prompts import Allow, Answer, Attachment, Deny, Image, Prompt, Reference
+from hostler.model.prompts import Allow, Answer, Attachment, Deny, Image, Prompt
 from hostler.model.settings import Approve, Sandbox, Settings
 from hostler.model.views import ConversationInfo, RequestInfo
 
@@ -159,7 +159,7 @@ def _environment() -> dict[str, str]:
 
 
 def _attachment(given: Attachment | StrPath) -> Attachment:
-    if isinstance(given, Image | Reference):
+    if isinstance(given, Attachment):
         return given
     media_type = mimetypes.guess_type(given)[0] or ""
     if not media_type.startswith("image/"):

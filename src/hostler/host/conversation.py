@@ -169,7 +169,7 @@ class Conversation:
 
     def _end(self, turn: Turn, status: Status, error: Failure | None) -> None:
         turn.cancel_tasks()
-        self.requests.expire(lambda asked: not asked.by_subagent)
+        self.requests.expire(lambda asked: not (asked.subagent or asked.by_subagent))
         self._turn = None
         for event in turn.tally.closing_events(status, error):
             self.journal.add(event, turn.number)

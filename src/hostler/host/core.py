@@ -20,7 +20,7 @@ from hostler.host.names import new_id, now
 from hostler.model.errors import Closed, Misuse, NotFound, RequestNotOpen, Unsupported
 from hostler.model.events import Event, RequestOpened, TurnEnded, decode_event
 from hostler.model.prompts import check_prompt
-from hostler.model.views import ConversationInfo, RequestInfo
+from hostler.model.views import ConversationInfo, RequestInfo, WorkspaceInfo
 from hostler.store import Record, Store
 
 R = TypeVar("R")
@@ -96,8 +96,8 @@ class Core:
         async for page in conversation.journal.read(op.after, end):
             yield page
 
-    async def _open_workspace(self, op: ops.OpenWorkspace) -> None:
-        _root_of(op.path)
+    async def _open_workspace(self, op: ops.OpenWorkspace) -> WorkspaceInfo:
+        return WorkspaceInfo(id="", path=op.path, identity=_root_of(op.path), name="", revision=1)
 
     async def _create(self, op: ops.Create) -> ConversationInfo:
         while self._store.find(name := new_id(6)):
@@ -222,7 +222,12 @@ class Core:
             state=conversation.state if conversation else "idle",
             turns=record.turns,
             usage=record.usage,
+            queued=0,
             model=record.settings.model,
+            mode=record.settings.mode,
+            effort=record.settings.effort,
+            terminal=None,
+            origin=None,
             approve=record.settings.approve,
             sandbox=record.settings.sandbox,
             login=record.login,

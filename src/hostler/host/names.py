@@ -3,6 +3,8 @@
 import os
 import time
 
+from hostler.model.times import timestamp
+
 _ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"  # no i, l, o or u, which are misread
 
 
@@ -11,5 +13,4 @@ def new_id(length: int) -> str:
 
 
 def now() -> str:
-    seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{milliseconds:03}Z"
+    return timestamp(time.time_ns() // 1_000_000)

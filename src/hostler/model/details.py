@@ -38,6 +38,7 @@ class Delegate(_Detail, frozen=True):
 
     agent: str
     description: str
+    subagent: str | None = None  # its id, once that is known
 
 
 class Plain(_Detail, frozen=True):
@@ -47,13 +48,21 @@ class Plain(_Detail, frozen=True):
     icon: str | None = None
 
 
+class Mcp(_Detail, frozen=True):
+    """A call to an MCP server's tool, by the names that the server was given and gave."""
+
+    server: str
+    tool: str
+    input: Any = None
+
+
 class Other(_Detail, frozen=True):
     """A tool that hostler has no terms for, with its input as the agent gave it."""
 
     input: Any = None
 
 
-ToolDetail = Shell | Edit | Read | Search | Fetch | Delegate | Plain | Other
+ToolDetail = Shell | Edit | Read | Search | Fetch | Delegate | Plain | Mcp | Other
 
 
 class Option(Struct, frozen=True):
@@ -81,5 +90,5 @@ def subject(detail: ToolDetail | Questions) -> str:
             return ", ".join((path, *other_paths))
         case Questions(questions):
             return " ".join(question.text for question in questions)
-        case Other(given):
+        case Other(given) | Mcp(_, _, given):
             return json.encode(given).decode() if given else ""

@@ -48,6 +48,18 @@ class RequestNotOpen(HostlerError):
     code = "request_not_open"
 
 
+class TurnNotRunning(HostlerError):
+    """A steer came too late for its turn. It did not reach the agent, so it can be sent as a prompt instead."""
+
+    code = "turn_not_running"
+
+
+class InvalidState(HostlerError):
+    """Things are no longer as the call expects, as when a workspace's link leads somewhere new."""
+
+    code = "invalid_state"
+
+
 class TimedOut(HostlerError):
     code = "timed_out"
 

@@ -32,11 +32,12 @@ class Spend(Struct, frozen=True):
 
 
 class Failure(Struct, frozen=True):
-    """Why a turn did not complete. `code` is that of a `HostlerError`, or `model_failed`."""
+    """Why a turn did not complete. `code` is that of a `HostlerError`, or one that only a turn has."""
 
     code: str
     message: str
     exit_code: int | None = None
+    resets_at: str | None = None  # of a `usage_limit`, where the agent says
 
     def __str__(self) -> str:
         return self.message
@@ -53,6 +54,7 @@ class BaseEvent(Struct, frozen=True, kw_only=True, tag=_dotted):
     time: str = ""
     conversation: str = ""
     turn: int | None = None
+    subagent: str | None = None  # the translator sets this one
 
 
 class TurnStarted(BaseEvent, frozen=True):
@@ -146,10 +148,28 @@ class Compaction(BaseEvent, frozen=True):
     trigger: Literal["manual", "auto"]
 
 
+SubagentStatus = Literal["running", "removed", Status]
+
+
+class SubagentUpdated(BaseEvent, frozen=True, omit_defaults=True):
+    """A partial update of the subagent that `subagent` names. `title` is its type, and `description` its task.
+
+    `item` is the call that delegated to it, and `parent` the subagent that made that call, if one did.
+    """
+
+    status: SubagentStatus | None = None
+    title: str | None = None
+    description: str | None = None
+    subtitle: str | None = None
+    directory: str | None = None
+    item: str | None = None
+    parent: str | None = None
+
+
 class Notice(BaseEvent, frozen=True):
     """Something that the user should know, and that does not end the turn. A `retry` has its `attempt`."""
 
-    kind: Literal["retry", "denied", "untrusted", "context_rebuilt", "warning"]
+    kind: Literal["retry", "denied", "untrusted", "context_rebuilt", "continuing", "warning"]
     text: str
     attempt: int | None = None
 
@@ -168,6 +188,7 @@ class TurnEnded(BaseEvent, frozen=True):
     error: Failure | None = None
     usage: Spend = Spend()
     denied: tuple[str, ...] = ()
+    output: Any = None  # the validated answer, where the prompt asked for one
 
 
 Event = (
@@ -184,6 +205,7 @@ Event = (
     | Plan
     | Usage
     | Compaction
+    | SubagentUpdated
     | Notice
     | Raw
     | TurnEnded

@@ -1,5 +1,7 @@
 """What a user sends to an agent: prompts with their attachments, and replies to its requests."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from hostler.model.errors import Misuse, TooLarge
@@ -24,20 +26,31 @@ class Reference(Struct, frozen=True, tag="reference"):
         return f"{self.kind} #{self.number}: {self.title} {self.url}".rstrip()
 
 
-Attachment = Image | Reference
+class File(Struct, frozen=True, tag="file"):
+    """Any file that is not an image. A driver gets only text files; the host hands over others by path."""
+
+    name: str
+    data: bytes
+
+    def __str__(self) -> str:
+        return f"<file name={self.name!r}>\n{self.data.decode('utf-8-sig')}\n</file>"
+
+
+Attachment = Image | File | Reference
 
 
 class Prompt(Struct, frozen=True, omit_defaults=True):
     text: str
     attachments: tuple[Attachment, ...] = ()
     message_id: str | None = None
+    output: dict[str, Any] | None = None  # a JSON schema for the answer
 
 
 def check_prompt(prompt: Prompt) -> None:
     if not (prompt.text.strip() or prompt.attachments):
         raise Misuse("The prompt is empty. Say what the agent is to do.")
-    images = sum(len(each.data) for each in prompt.attachments if isinstance(each, Image))
-    if len(prompt.text) + images > MAX_PROMPT:
+    attached = sum(len(each.data) for each in prompt.attachments if not isinstance(each, Reference))
+    if len(prompt.text) + attached > MAX_PROMPT:
         raise TooLarge(
             f"A prompt may hold {MAX_PROMPT >> 20} MiB. Put the rest in a file, and name that in the prompt."
         )

@@ -1,14 +1,42 @@
 """What a conversation is created with."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 Approve = Literal["ask", "auto", "deny"]
 Sandbox = Literal["workspace", "read-only", "off"]
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,47}\Z")]  # what every agent and model accepts
+
+TOOL_SERVER = "hostler"  # the MCP server through which Python tools reach an agent
 
 
-class Settings(Struct, frozen=True, kw_only=True):
+class McpServer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Either a `command`, which runs in the conversation's sandbox, or the `url` of an HTTP server."""
+
+    command: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
+
+
+class ToolSpec(Struct, frozen=True):
+    """A Python tool, as the model sees it."""
+
+    name: Name
+    description: str
+    schema: dict[str, Any]
+
+
+class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """`seconds` count while a turn runs. `tokens` are input and output, without cache reads."""
+
+    seconds: Annotated[float, Meta(gt=0)] | None = None
+    tokens: Annotated[int, Meta(gt=0)] | None = None
+    cost_usd: Annotated[float, Meta(gt=0)] | None = None
+
+
+class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     """`None` leaves the choice to the agent, or for `agent` itself, to `config.toml`."""
 
     agent: str | None = None
@@ -20,3 +48,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     trust: bool = False
     env: dict[str, str] = {}
     persistent: bool = True
+    instructions: str = ""  # added to the agent's own system prompt
+    mcp_servers: dict[Name, McpServer] = {}
+    allowed_tools: tuple[Annotated[str, Meta(pattern=r"^[^.]+\..+")], ...] = ()  # each "SERVER.TOOL"
+    tools: tuple[ToolSpec, ...] = ()
+    turn_limits: Limits = Limits()
+    limits: Limits = Limits()  # for the whole conversation
+    on_usage_limit: str | None = None  # "wait", or the agent to go on with

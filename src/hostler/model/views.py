@@ -19,16 +19,45 @@ class ConversationInfo(Struct, frozen=True, kw_only=True):
     state: State
     turns: int
     usage: Spend
+    queued: int  # prompts that wait
     model: str | None
+    mode: str | None
+    effort: str | None
     approve: Approve
     sandbox: Sandbox
     login: str | None  # the kind of credential that the agent was last started with, never its value
     session: str | None  # the agent's own id for this conversation
+    terminal: str | None  # the shell command that continues it in the agent's own terminal
+    origin: str | None  # the conversation that it was forked or adopted from
     live: bool  # whether an agent process exists
     archived: bool
     last_seq: int
     created: str
     updated: str
+
+
+class WorkspaceInfo(Struct, frozen=True, kw_only=True):
+    id: str
+    path: str  # as the caller gave it
+    identity: str  # where that path led when it was first opened
+    name: str
+    revision: int
+
+
+class QueuedPrompt(Struct, frozen=True):
+    turn: int
+    text: str
+    not_before: str | None = None  # while it waits for a usage limit to reset
+
+
+class UsageRow(Struct, frozen=True, kw_only=True):
+    """What was spent. A field that the report is not grouped by is `None`."""
+
+    day: str | None = None
+    agent: str | None = None
+    workspace: str | None = None
+    turns: int
+    usage: Spend
 
 
 class RequestInfo(Struct, frozen=True, kw_only=True):
@@ -37,3 +66,4 @@ class RequestInfo(Struct, frozen=True, kw_only=True):
     kind: RequestKind
     name: str
     detail: ToolDetail | Questions
+    subagent: str | None = None

@@ -1,16 +1,18 @@
 """Each operation as one typed request. Its tag is its JSON-RPC method, and its type argument is its result."""
 
+from datetime import date
 from functools import cache
-from typing import Annotated, Any, Generic, TypeVar, get_args
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
+from hostler.model.catalog import NativeSession, Offer
 from hostler.model.errors import Misuse
-from hostler.model.events import Event, RequestOpened, TurnEnded
+from hostler.model.events import Event, RequestOpened, SubagentUpdated, TurnEnded
 from hostler.model.prompts import Prompt, Reply
-from hostler.model.settings import Settings
-from hostler.model.views import ConversationInfo, RequestInfo
+from hostler.model.settings import Limits, Settings
+from hostler.model.views import ConversationInfo, QueuedPrompt, RequestInfo, UsageRow, WorkspaceInfo
 
 R = TypeVar("R")
 Seq = Annotated[int, Meta(ge=0, lt=2**32)]
@@ -21,10 +23,84 @@ class Operation(Struct, Generic[R], frozen=True, forbid_unknown_fields=True, tag
     """Wherever a conversation or a request is named, a unique prefix of its id will do."""
 
 
-class OpenWorkspace(Operation[None], frozen=True, tag="workspace.open"):
-    """Check that an absolute path can be a workspace."""
+class OpenWorkspace(Operation[WorkspaceInfo], frozen=True, tag="workspace.open"):
+    """The workspace at an absolute path, made on first use. Refused if the path now leads somewhere else."""
 
     path: str
+
+
+class UpdateWorkspace(Operation[WorkspaceInfo], frozen=True, tag="workspace.update"):
+    """`revision` is the one that the caller last saw. A `path` is bound anew, which takes an empty workspace."""
+
+    workspace: str
+    revision: int
+    name: str | None = None
+    path: str | None = None
+
+
+class ReadOffer(Operation[Offer], frozen=True, tag="agent.offer"):
+    """An agent's models, modes and features, in a workspace or in general."""
+
+    agent: str | None = None
+    cwd: str | None = None
+    environment: Environment = None
+
+
+class ListSessions(Operation[list[NativeSession]], frozen=True, tag="agent.sessions"):
+    """What can be imported from one directory, newest first."""
+
+    cwd: str
+    agent: str | None = None
+    limit: Annotated[int, Meta(ge=1)] = 20
+    environment: Environment = None
+
+
+class Import(Operation[ConversationInfo], frozen=True, tag="conversation.import"):
+    """`session` is the agent's own id, in full."""
+
+    cwd: str
+    session: str
+    settings: Settings = Settings()
+    environment: Environment = None
+
+
+class Fork(Operation[ConversationInfo], frozen=True, tag="conversation.fork"):
+    """A copy up to and with the turn `at`, by default the last that has ended. With `agent`, that one goes on."""
+
+    conversation: str
+    at: Seq | None = None
+    agent: str | None = None
+    environment: Environment = None
+
+
+class Adopt(Operation[ConversationInfo], frozen=True, tag="conversation.adopt"):
+    conversation: str
+    subagent: str
+    environment: Environment = None
+
+
+class Configure(Operation[ConversationInfo], frozen=True, tag="conversation.configure"):
+    """From the next turn on. `None` leaves a setting as it is, and "default" gives it back to the agent."""
+
+    conversation: str
+    model: str | None = None
+    mode: str | None = None
+    effort: str | None = None
+    turn_limits: Limits | None = None
+    limits: Limits | None = None
+
+
+class ListSubagents(Operation[list[SubagentUpdated]], frozen=True, tag="subagent.list"):
+    """Each one's updates, merged."""
+
+    conversation: str
+
+
+class ReportUsage(Operation[list[UsageRow]], frozen=True, tag="usage.report"):
+    """Days are the host's local ones, and `since` is the first to count."""
+
+    by: tuple[Literal["day", "agent", "workspace"], ...] = ("day", "agent", "workspace")
+    since: date | None = None
 
 
 class Create(Operation[ConversationInfo], frozen=True, tag="conversation.create"):
@@ -55,6 +131,26 @@ class Send(Operation[Sent], frozen=True, tag="turn.send"):
     environment: Environment = None
 
 
+class Steer(Operation[Sent], frozen=True, tag="turn.steer"):
+    """Add a message to `turn`, by default the running one. `deny_requests` denies the permissions that block it."""
+
+    conversation: str
+    prompt: Prompt
+    turn: Seq | None = None
+    deny_requests: bool = False
+
+
+class ListQueue(Operation[list[QueuedPrompt]], frozen=True, tag="queue.list"):
+    conversation: str
+
+
+class Withdraw(Operation[None], frozen=True, tag="queue.withdraw"):
+    """Refused once the turn has begun."""
+
+    conversation: str
+    turn: Seq
+
+
 class Wait(Operation[TurnEnded | RequestOpened], frozen=True, tag="turn.wait"):
     """Wait for the end of `turn`, by default the last one sent, or with `or_request` until an answer is needed."""
 
@@ -79,6 +175,7 @@ class Close(Operation[None], frozen=True, tag="conversation.close"):
 class Archive(Operation[None], frozen=True, tag="conversation.archive"):
     conversation: str
     archived: bool = True
+    environment: Environment = None
 
 
 class Remove(Operation[None], frozen=True, tag="conversation.remove"):
@@ -109,6 +206,28 @@ class Events(Operation[None], frozen=True, tag="events.stream"):
     after: Seq = 0
     follow: bool = True
     until_turn: Seq | None = None
+
+
+class ToolCall(Struct, frozen=True, tag="tool.call"):
+    call: str
+    name: str
+    arguments: dict[str, Any]
+
+
+class ServeTools(Operation[None], frozen=True, tag="tools.stream"):
+    """Stream the calls of the conversation's Python tools to this caller. The first has no name, and says "ready"."""
+
+    conversation: str
+
+
+class ReturnTool(Operation[None], frozen=True, tag="tools.return"):
+    conversation: str
+    call: str
+    text: str
+    failed: bool = False
+
+
+Streaming = Events | ServeTools
 
 
 class DaemonInfo(Struct, frozen=True):
