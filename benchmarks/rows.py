@@ -113,10 +113,10 @@ async def memory(stage: Stage, agent: str, repeats: int) -> list[Result]:
 
 ROWS = {  # with the default number of repeats
     "latency": (latency, 8),
-    "burst": (burst, 5),
-    "warm": (warm, 40),
-    "new": (new, 9),
-    "one-shot": (one_shot, 7),
+    "burst": (burst, 8),
+    "warm": (warm, 48),
+    "new": (new, 16),
+    "one-shot": (one_shot, 8),
     "ls": (ls, 40),
     "memory": (memory, 1),
 }

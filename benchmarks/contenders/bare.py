@@ -1,5 +1,6 @@
 """The agent alone: hostler's command and handshake, and a client with no event loop between it and the pipe."""
 
+import os
 import subprocess
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -17,6 +18,7 @@ CLAUDE_FLAGS = (
     *("--include-partial-messages", "--thinking-display=summarized", "--permission-prompt-tool=stdio"),
     *("--setting-sources=user", "--add-dir=."),
 )
+CLAUDE_ENV = {"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1"}
 
 
 class Wire:
@@ -69,8 +71,8 @@ class Bare(Contender):
     @asynccontextmanager
     async def conversation(self, cwd: str) -> AsyncIterator[Ask]:
         arguments, greet = (CLAUDE_FLAGS, claude) if self.agent == "claude" else (("app-server",), codex)
-        pipe = subprocess.PIPE
-        with subprocess.Popen([program(self.agent), *arguments], cwd=cwd, stdin=pipe, stdout=pipe) as process:
+        argv, env, pipe = [program(self.agent), *arguments], os.environ | CLAUDE_ENV, subprocess.PIPE
+        with subprocess.Popen(argv, cwd=cwd, env=env, stdin=pipe, stdout=pipe) as process:
             yield greet(Wire(process))
             process.communicate()
 
