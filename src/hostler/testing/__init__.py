@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         Think,
         Todo,
         Tokens,
+        UsageLimit,
         Write,
     )
 
@@ -51,6 +52,7 @@ __all__ = [
     "Think",
     "Todo",
     "Tokens",
+    "UsageLimit",
     "Write",
     "loopback_only",
 ]

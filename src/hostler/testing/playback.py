@@ -7,9 +7,9 @@ import msgspec
 from aiohttp import web
 
 from hostler.testing.apis.codec import Codec, Kind, ToolCall
-from hostler.testing.steps import Cut, Fail, Gate, Say, Think, Tokens
+from hostler.testing.steps import Cut, Fail, Gate, Say, Think, Tokens, UsageLimit
 
-Playable = Say | Think | ToolCall | Fail | Cut | Gate | Tokens
+Playable = Say | Think | ToolCall | Fail | UsageLimit | Cut | Gate | Tokens
 
 _BATCH = 128  # unpaced deltas per write
 
@@ -48,6 +48,9 @@ class Playback:
                     return self._stream
                 case Fail():
                     return error_response(type(self._codec), step)
+                case UsageLimit(resets_at):
+                    body, headers = self._codec.usage_limit(resets_at)
+                    return web.json_response(body, status=429, headers=headers)
         self._switch_to(None)
         self._codec.end()
         await self._flush()

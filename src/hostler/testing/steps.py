@@ -107,6 +107,13 @@ class Fail:
 
 
 @dataclass(frozen=True)
+class UsageLimit:
+    """Refuse the call as a used-up subscription does. `resets_at` is in seconds since 1970."""
+
+    resets_at: int
+
+
+@dataclass(frozen=True)
 class Cut:
     """Drop the connection."""
 
@@ -167,5 +174,5 @@ class _Flag:
 
 
 Action = Shell | Write | Edit | Read | Search | Todo | Ask | Delegate | Call
-Step = Say | Think | Action | Fail | Cut | Gate | Tokens
+Step = Say | Think | Action | Fail | UsageLimit | Cut | Gate | Tokens
 Reply = Step | str | Sequence[Step | str]

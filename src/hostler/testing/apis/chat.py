@@ -34,6 +34,11 @@ class Chat(Codec):
 
     error = staticmethod(openai_error)
 
+    @staticmethod
+    def usage_limit(resets_at: int) -> tuple[Json, dict[str, str]]:
+        error = {"type": "GoUsageLimitError", "message": "The usage limit has been reached."}
+        return {"type": "error", "error": error}, {"retry-after": str(max(0, resets_at - int(time.time())))}
+
     def begin(self) -> None:
         self._head = {"id": new_id("chatcmpl"), "created": int(time.time()), "model": self.request.model}
         self._said: Json = {"role": "assistant", "content": None}

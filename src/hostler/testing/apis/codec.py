@@ -41,6 +41,11 @@ class Codec(ABC):
     def error(fail: Fail) -> Json:
         """The body of an HTTP error."""
 
+    @staticmethod
+    @abstractmethod
+    def usage_limit(resets_at: int) -> tuple[Json, dict[str, str]]:
+        """The body and headers of the 429 with which the agent's own subscription says that it is used up."""
+
     @abstractmethod
     def begin(self) -> None: ...
 

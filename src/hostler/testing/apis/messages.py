@@ -51,6 +51,12 @@ class Messages(Codec):
     def error(fail: Fail) -> Json:
         return {"type": "error", "error": {"type": _ERRORS.get(fail.status, "api_error"), "message": fail.message}}
 
+    @staticmethod
+    def usage_limit(resets_at: int) -> tuple[Json, dict[str, str]]:
+        limit = {"status": "rejected", "reset": str(resets_at), "representative-claim": "five_hour"}
+        headers = {f"anthropic-ratelimit-unified-{name}": value for name, value in limit.items()}
+        return Messages.error(Fail(429, "The usage limit has been reached.")), headers | {"x-should-retry": "false"}
+
     def begin(self) -> None:
         self._blocks: list[Json] = []
         self.message = {

@@ -40,6 +40,11 @@ class Responses(Codec):
 
     error = staticmethod(openai_error)
 
+    @staticmethod
+    def usage_limit(resets_at: int) -> tuple[Json, dict[str, str]]:
+        error = {"type": "usage_limit_reached", "message": "The usage limit has been reached.", "resets_at": resets_at}
+        return {"error": error}, {}
+
     def begin(self) -> None:
         self._items: list[Json] = []
         self.message = {
