@@ -104,7 +104,7 @@ def runs(signals):
 
 def prompted(prompt="a"):
     translator = Translator()
-    translator.prompted(prompt)
+    translator.runs.prompted(prompt)
     return translator
 
 
@@ -125,7 +125,7 @@ def test_a_prompt_stopped_in_the_queue_finishes_without_a_result():
 def test_the_last_words_on_a_stopped_prompt_do_not_end_the_next():
     translator = prompted()
     assert runs(feed(translator, init("a"), result("a", reason="aborted_streaming"))) == [Finished("stopped")]
-    translator.prompted("b")
+    translator.runs.prompted("b")
     assert feed(translator, lifecycle("a", "cancelled")) == []
 
 
@@ -134,7 +134,7 @@ def test_a_wake_up_that_overlaps_a_prompt_shares_its_end(seen_first):
     translator = Translator()
     if seen_first:
         assert feed(translator, init()) == [Woke()]
-    translator.prompted("a")
+    translator.runs.prompted("a")
     assert runs(feed(translator, *([] if seen_first else [init()]), lifecycle("a", "queued"), result())) == []
     assert runs(feed(translator, *turn("a", "m"))) == [Finished("completed")]
 
@@ -142,7 +142,7 @@ def test_a_wake_up_that_overlaps_a_prompt_shares_its_end(seen_first):
 def test_a_stop_of_a_wake_up_and_a_queued_prompt_ends_once_after_both():
     translator = Translator()
     feed(translator, init())
-    translator.prompted("a")
+    translator.runs.prompted("a")
     assert feed(translator, lifecycle("a", "queued"), lifecycle("a", "cancelled")) == []
     assert runs(feed(translator, result(reason="aborted_streaming"))) == [Finished("stopped")]
 
@@ -150,10 +150,10 @@ def test_a_stop_of_a_wake_up_and_a_queued_prompt_ends_once_after_both():
 def test_a_stop_spares_the_tasks_of_earlier_turns_unless_it_comes_between_turns():
     translator = Translator()
     assert feed(translator, tasks("server")) == [Background(True)]
-    assert translator.tasks_to_stop() == ["server"]
-    translator.prompted("a")
+    assert translator.runs.stop() == ["server"]
+    translator.runs.prompted("a")
     feed(translator, tasks("server", "build"))
-    assert translator.tasks_to_stop() == ["build"]
+    assert translator.runs.stop() == ["build"]
     assert feed(translator, tasks()) == [Background(False)]
 
 
@@ -214,7 +214,7 @@ def test_a_withdrawn_request_takes_no_reply():
         ("WebFetch", {"url": "https://example.com", "prompt": "p"}, details.Fetch("https://example.com")),
         ("Agent", {"description": "d", "subagent_type": "Explore"}, details.Delegate("Explore", "d")),
         ("Skill", {"skill": "verify"}, details.Plain("verify", "skill")),
-        ("mcp__notes__add", {"command": "x"}, details.Other({"command": "x"})),
+        ("Novel", {"command": "x"}, details.Other({"command": "x"})),
         ("Bash", {"command": 3}, details.Other({"command": 3})),
         (
             "Edit",
@@ -284,7 +284,34 @@ def test_damaged_frames_never_break_later_ones(data):
         with suppress(ValueError):
             translator.receive(line[:-1])
 
-    translator.prompted("b")
+    translator.runs.prompted("b")
     signals = feed(translator, *turn("b", "n"))
     assert signals[:2] == [ReasoningDelta("n:reasoning", "hm"), TextDelta("n", "hello")]
     assert runs(signals) == [Finished("completed")] == signals[-1:]
+
+
+def test_a_steer_that_misses_its_turn_holds_back_the_end():
+    translator = prompted()
+    assert translator.runs.steered("s")
+    assert runs(feed(translator, *turn("a", "m"))) == []
+    assert runs(feed(translator, *turn("s", "n"))) == [Finished("completed")]
+    assert not translator.runs.steered("late")
+
+
+def test_a_stop_between_a_turn_and_its_steer_ends_the_run_as_stopped():
+    translator = prompted()
+    translator.runs.steered("s")
+    feed(translator, *turn("a", "m"))
+    translator.runs.stop()
+    assert not translator.runs.steered("late")
+    assert feed(translator, lifecycle("s", "cancelled")) == [Finished("stopped")]
+
+
+def test_a_rounded_cost_is_never_overstated_and_the_result_makes_it_exact():
+    def cost(dollars):
+        answer = {"request_id": "cost", "response": {"text": f"Estimated cost:        ${dollars}\nTotal duration"}}
+        return {"type": "control_response", "response": answer}
+
+    translator = prompted()
+    early, rest = (each.usage.cost_usd for each in feed(translator, cost("7.00"), cost("7.50"), result())[:2])
+    assert (early, early + rest) == pytest.approx((0.49, 0.5))

@@ -20,12 +20,18 @@ class ClaudeCode(Agent):
         *("CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_CHILD_*", "CLAUDE_CODE_MESSAGING_*"),
         *("CLAUDE_CODE_PERSONS_*", "CLAUDE_CODE_STARTER_*", "CLAUDE_PROJECT_DIR", "CLAUDE_ENV_FILE"),
     )
+    features = frozenset(
+        {"steer", "images", "instructions", "mcp", "compact", "fork", "import", "subagents", "tokens", "cost"}
+    )
 
     def state(self, env: Env) -> Sequence[Path]:
         return state_directory(env), account_file(env)
 
     def login(self, env: Env, configured: Collection[str], model: str | None) -> Login:
         return choose_login(env, configured)
+
+    def terminal_args(self, session: str) -> Sequence[str]:
+        return "--resume", session
 
     def driver(self, launch: Launch, write: Callable[[bytes], None], emit: Emit) -> Driver:
         from hostler.agents.claude.driver import ClaudeDriver

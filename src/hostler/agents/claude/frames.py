@@ -1,12 +1,13 @@
 """The frames that Claude Code writes, as far as hostler reads them."""
 
 import json
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 Input = dict[str, Any]
+T = TypeVar("T")
 
 
 class Tokens(Struct):
@@ -30,6 +31,7 @@ class Block(Struct):
     tool_use_id: str = ""
     content: Any = None
     is_error: bool | None = None
+    source: Any = None
 
 
 class Message(Struct):
@@ -38,10 +40,15 @@ class Message(Struct):
     content: list[Block] | str = ""
     usage: Tokens | None = None
 
+    @property
+    def blocks(self) -> list[Block]:
+        return [Block("text", self.content)] if isinstance(self.content, str) else self.content
+
 
 class Delta(Struct, gc=False):
     text: str = ""
     thinking: str = ""
+    stop_reason: str | None = None
 
 
 class ModelEvent(Struct, gc=False):
@@ -65,17 +72,30 @@ class Stream(Struct, tag="stream_event", gc=False):
     abandoned_blocks: Abandoned | None = None
 
 
+class ToolMeta(Struct):
+    id: str
+    tool_name: str | None = None  # as its MCP server spells it
+
+
 class Assistant(Struct, tag="assistant"):
     """Finished blocks of a message: one at a time, where the message streams."""
 
     message: Message
+    uuid: str | None = None
     parent_tool_use_id: str | None = None
+    agent_id: str = ""
+    tool_use_meta: list[ToolMeta] = []
     is_api_error_message: bool = False
+    error: str | None = None
+    api_error_params: Any = None
+    local_command_source: str | None = None
 
 
 class User(Struct, tag="user"):
     message: Message
+    uuid: str | None = None
     parent_tool_use_id: str | None = None
+    agent_id: str = ""
     tool_use_result: Any = None
 
 
@@ -93,6 +113,8 @@ class Result(Struct, tag="result"):
     result: str | None = None
     errors: list[str] = []
     api_error: str | None = None
+    local_command: str | None = None
+    total_cost_usd: float = 0
     startup_failure_reason: str | None = None
     user_message_uuids: list[str] = []
     model_usage_since_last_result: dict[str, ModelUsage] = {}
@@ -109,12 +131,26 @@ class Task(Struct):
     task_id: str
 
 
+class TaskNews(Struct):
+    """A `System` frame about a task, which may be a subagent."""
+
+    task_id: str
+    uuid: str = ""
+    task_type: str = ""
+    tool_use_id: str | None = None
+    parent_task_id: str | None = None
+    subagent_type: str | None = None
+    description: str | None = None
+    prompt: str | None = None
+    status: str = ""
+    usage: dict[str, float] = {}
+
+
 class System(Struct, tag="system"):
     """News of any subtype. Each subtype uses its own few fields."""
 
     subtype: str
     model: str = ""
-    user_message_uuids: list[str] = []
     status: Any = None
     tasks: list[Task] = []
     attempt: int | None = None
@@ -138,6 +174,7 @@ class CanUseTool(Struct, tag_field="subtype", tag="can_use_tool"):
     input: Input
     tool_use_id: str | None = None
     agent_id: str | None = None
+    mcp_server: Input = {}
 
 
 class ControlCancel(Struct, tag="control_cancel_request"):
@@ -147,6 +184,7 @@ class ControlCancel(Struct, tag="control_cancel_request"):
 class Response(Struct):
     request_id: str
     error: str | None = None
+    response: Any = None
 
 
 class ControlResponse(Struct, tag="control_response"):
@@ -175,6 +213,21 @@ def decode(line: bytes) -> Frame | Input:
 def untyped(line: bytes) -> Input:
     """JavaScript writes half of a surrogate pair where it has cut a string. msgspec refuses that, and json does not."""
     return msgspec.json.decode(json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace"), type=Input)
+
+
+def parse(line: bytes, shape: type[T]) -> T | None:
+    """`None` for a line that is damaged, or has another shape."""
+    try:
+        try:
+            return msgspec.json.decode(line, type=shape)
+        except msgspec.DecodeError:
+            return msgspec.convert(untyped(line), shape)
+    except (ValueError, RecursionError):
+        return None
+
+
+def control(call: str, subtype: str, **fields: object) -> bytes:
+    return encode(type="control_request", request_id=call, request={"subtype": subtype, **fields})
 
 
 def encode(**fields: object) -> bytes:

@@ -1,8 +1,8 @@
-"""What a run spends. Streams give tokens call by call, and the run's result gives the true total and the cost."""
+"""What a run spends: as far as it is known call by call, and then the rest, by the true total in the run's result."""
 
-from collections.abc import Mapping
+import re
 
-from hostler.agents.claude.frames import Message, ModelUsage, Tokens
+from hostler.agents.claude.frames import Message, Result, Tokens
 from hostler.agents.signals import Spent
 from hostler.model.events import Spend
 
@@ -15,6 +15,7 @@ class Meter:
         self._opening = Tokens()
         self._reported = Spend()  # since the last result
         self._windows: dict[str, int | None] = {}
+        self._paid: float | None = None  # the session's cost, as far as it is accounted for
 
     def begin_call(self, message: Message) -> None:
         self._model, self._opening = message.model, message.usage or Tokens()
@@ -25,11 +26,30 @@ class Meter:
         self._reported += self._call
         return self._spent(self._call)
 
-    def end_run(self, by_model: Mapping[str, ModelUsage]) -> Spent:
-        """What is left: the cost, and the calls that did not stream, such as a subagent's or a compaction's."""
-        reported, self._reported = self._reported, Spend()
-        rest = Spend(-reported.input_tokens, -reported.output_tokens, -reported.cached_input_tokens, 0.0)
-        for model, used in by_model.items():
+    def subagent_call(self, opening: Tokens) -> Spent:
+        """Such a call does not stream, so only its input is known by now."""
+        spend = _spend(opening, opening)
+        self._reported += spend
+        return Spent(spend)
+
+    def read_cost(self, report: str, *, counts: bool) -> list[Spent]:
+        """`report` is the text of `/cost`. Its total is rounded, so only what is surely spent counts."""
+        if not (total := re.search(r"cost: +\$(\d+\.(\d+))", report)):
+            return []
+        shown, slack = float(total[1]), 0.5 / 10 ** len(total[2])
+        if self._paid is None:  # a resumed session starts with the cost of its past
+            self._paid = shown + slack
+        if not counts or shown - slack <= self._paid:
+            return []
+        spend, self._paid = Spend(cost_usd=shown - slack - self._paid), shown - slack
+        self._reported += spend
+        return [Spent(spend)]
+
+    def end_run(self, result: Result) -> Spent:
+        """What is left, such as the last call's cost, a subagent's output and a compaction."""
+        told, self._reported, self._paid = self._reported, Spend(), result.total_cost_usd
+        rest = Spend(-told.input_tokens, -told.output_tokens, -told.cached_input_tokens, 0 - (told.cost_usd or 0.0))
+        for model, used in result.model_usage_since_last_result.items():
             self._windows[model] = used.context_window
             fresh = used.input_tokens + used.cache_creation_input_tokens
             rest += Spend(fresh, used.output_tokens, used.cache_read_input_tokens, used.cost)

@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from hostler.agents.claude import frames
-from hostler.agents.claude.tools import ReadFile, describe
+from hostler.agents.claude.tools import ReadFile, describe, mcp_call
 from hostler.agents.signals import Asked
 from hostler.model.details import Option, Question, Questions, ToolDetail
 from hostler.model.prompts import Answer, Deny, Reply
@@ -17,17 +17,17 @@ class _Question(Struct, rename="camel"):
     multi_select: bool = False
 
 
-def asked(key: str, request: frames.CanUseTool, read: ReadFile) -> Asked:
+def asked(key: str, request: frames.CanUseTool, read: ReadFile, mcp_tool: str | None) -> Asked:
     """Raises `msgspec.ValidationError` for questions that make no sense."""
     detail: ToolDetail | Questions
     if request.tool_name == "AskUserQuestion":
         questions = msgspec.convert(request.input.get("questions"), list[_Question])
         detail = Questions(tuple(Question(q.question, q.header, q.options, q.multi_select) for q in questions))
+    elif isinstance(server := request.mcp_server.get("name"), str):
+        detail = mcp_call(request.tool_name, request.input, server, mcp_tool)
     else:
         detail = describe(request.tool_name, request.input, read)
-    if request.agent_id:  # its call is not in the conversation
-        return Asked(key, request.tool_name, detail, by_subagent=True)
-    return Asked(key, request.tool_name, detail, request.tool_use_id)
+    return Asked(key, request.tool_name, detail, request.tool_use_id, subagent=request.agent_id)
 
 
 def response(key: str, request: frames.CanUseTool, reply: Reply) -> bytes:

@@ -55,7 +55,7 @@ def sandbox_paths(launch: Launch, session: str) -> dict[Path, Access]:
     repository = next((place for place in (cwd, *cwd.parents) if (place / ".git").exists()), cwd)
     if (memory := project_directory(env, repository) / "memory").is_dir():
         paths[memory] = Access.WRITE
-    if launch.settings.persistent:
+    if launch.settings.persistent and not launch.sessionless:
         for kept in project_directory(env, cwd), todo_directory(env, session):
             kept.mkdir(mode=0o700, parents=True, exist_ok=True)
             paths[kept] = Access.WRITE

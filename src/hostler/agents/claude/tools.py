@@ -1,20 +1,22 @@
 """Claude Code's tool calls and their results, in hostler's terms."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hostler.agents.claude import diffs
 from hostler.agents.claude.frames import Block, Input
-from hostler.model.details import Delegate, Edit, Fetch, Other, Plain, Read, Search, Shell, ToolDetail
-from hostler.model.events import Plan, Step, ToolEnded
+from hostler.model.details import Delegate, Edit, Fetch, Mcp, Other, Plain, Read, Search, Shell, ToolDetail
+from hostler.model.events import Plan, Step, ToolEnded, ToolStarted
 
 ReadFile = Callable[[str], str | None]
 
 # Claude Code keeps its to-do list with the first or with the others, depending on the model and the settings.
-TODO_TOOLS = ("TodoWrite", "TaskCreate", "TaskUpdate", "TaskList", "TaskGet")
+_TODO_TOOLS = ("TodoWrite", "TaskCreate", "TaskUpdate", "TaskList", "TaskGet")
 
 _MORE_TO_SAY = {"backgroundTaskId", "persistedOutputPath"}  # the model is told where the rest of the output is
 _Progress = Literal["pending", "in_progress", "completed"]
@@ -52,7 +54,18 @@ def describe(name: str, given: Input, read: ReadFile = lambda path: None) -> Too
     return Other(given)
 
 
-def ended(result: Block, native: Any) -> ToolEnded:
+def mcp_call(name: str, given: Input, server: str | None = None, tool: str | None = None) -> Mcp:
+    """`name` is `mcp__SERVER__TOOL`. That loses punctuation and can be ambiguous, so a part that is known wins."""
+    both = name.removeprefix("mcp__")
+    server = server or (both.removesuffix(f"__{_plain(tool)}") if tool else both.partition("__")[0])
+    return Mcp(server, tool or both.removeprefix(f"{_plain(server)}__"), given)
+
+
+def _plain(name: str) -> str:
+    return re.sub("[^A-Za-z0-9_-]", "_", name)
+
+
+def _ended(result: Block, native: Any) -> ToolEnded:
     """`result` is what the model is told, and `native` the tool's own account."""
     item, text = result.tool_use_id, _text(result.content)
     if result.is_error:
@@ -63,6 +76,8 @@ def ended(result: Block, native: Any) -> ToolEnded:
     match native:
         case {"stdout": str(stdout), "stderr": str(stderr)} if not native.keys() & _MORE_TO_SAY:
             return ToolEnded(item, "completed", "\n".join(filter(None, (stdout, stderr))))
+        case {"agentId": str(), "content": list(report)}:  # without the long preface that the model gets
+            return ToolEnded(item, "completed", _text(report))
         case {"type": "create", "filePath": str(path), "content": str(content)}:
             return ToolEnded(item, "completed", text, detail=Edit(path, diffs.between(path, None, content)))
         case {"filePath": str(path), "structuredPatch": [_, *_] as hunks}:
@@ -103,6 +118,33 @@ class TodoList:
         return [
             Plan(tuple(Step(each.subject, each.status, each.status == "completed") for each in self._todos.values()))
         ]
+
+
+class ToolCalls:
+    """The open calls of one agent or subagent, live or in a transcript."""
+
+    def __init__(self, todos: Iterable[Todo] = ()) -> None:
+        self.open: dict[str, Block] = {}
+        self.subagents: dict[str, str] = {}  # by the open call that began each
+        self.mcp_tools: dict[str, str] = {}  # their true names, by open call
+        self._todos = TodoList(todos)
+
+    def start(self, call: Block) -> list[ToolStarted]:
+        self.open[call.id] = call
+        if call.name.startswith("mcp__"):
+            return [ToolStarted(call.id, call.name, mcp_call(call.name, call.input, tool=self.mcp_tools.get(call.id)))]
+        return [] if call.name in _TODO_TOOLS else [ToolStarted(call.id, call.name, describe(call.name, call.input))]
+
+    def end(self, result: Block, native: Any) -> Sequence[ToolEnded | Plan]:
+        item = result.tool_use_id
+        call, subagent = self.open.pop(item, None), self.subagents.pop(item, None)
+        self.mcp_tools.pop(item, None)
+        if call and call.name in _TODO_TOOLS:
+            return [] if result.is_error else self._todos.apply(call, native)
+        ended = _ended(result, native)
+        if call and subagent and isinstance(detail := describe(call.name, call.input), Delegate):
+            ended = replace(ended, detail=replace(detail, subagent=subagent))
+        return [ended]
 
 
 def _whole_lines(fragment: str) -> str:

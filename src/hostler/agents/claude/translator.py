@@ -5,30 +5,23 @@ from typing import Any
 
 import msgspec
 
-from hostler.agents.claude import frames, requests, tools
-from hostler.agents.claude.frames import Block
+from hostler.agents.claude import blocks, frames, requests, tools
 from hostler.agents.claude.meter import Meter
-from hostler.agents.signals import Background, Finished, Signal, Withdrawn, Woke
-from hostler.model.errors import AgentFailed, NotLoggedIn, SessionLost
-from hostler.model.events import (
-    Compaction,
-    Failure,
-    Notice,
-    Raw,
-    ReasoningDelta,
-    TextDelta,
-    TextRetracted,
-    ToolStarted,
-)
+from hostler.agents.claude.runs import Runs
+from hostler.agents.claude.subagents import Subagent
+from hostler.agents.signals import Background, Signal, Withdrawn
+from hostler.model.errors import SessionLost
+from hostler.model.events import Compaction, Notice, Raw, ReasoningDelta, TextDelta, TextRetracted
 from hostler.model.prompts import Reply
 
 _BOOKKEEPING = {"keep_alive", "tool_progress", "tool_use_summary", "rate_limit_event", "auth_status"}
 _SYSTEM_BOOKKEEPING = {
     *("status", "session_state_changed", "thinking_tokens", "informational", "notification", "commands_changed"),
-    *("hook_started", "hook_progress", "hook_response", "task_started", "task_progress", "task_updated"),
-    *("task_notification", "task_summary", "session_title_changed", "post_turn_summary", "vcs_state_changed"),
+    *("hook_started", "hook_progress", "hook_response", "task_updated", "task_summary", "session_title_changed"),
+    *("post_turn_summary", "vcs_state_changed"),
 }
-_LOG_IN = "Claude Code is not logged in. Run `claude auth login` or set ANTHROPIC_API_KEY, then send the prompt again."
+
+COST_CALL = "cost"  # the id of every request for the session's cost
 
 
 # Signals for the host, or a line to send back, or the answer to one of the driver's calls.
@@ -41,27 +34,15 @@ class Translator:
         self._read = read
         self._open: dict[str, frames.CanUseTool] = {}
         self._meter = Meter()
-        self._todos = tools.TodoList(todos)
-        self._todo_calls: dict[str, Block] = {}
-
-        self._prompt: str | None = None  # sent, and not yet finished
-        self._woken = False  # a run that Claude Code began by itself is under way
-        self._tasks: list[str] = []
-        self._older_tasks: list[str] = []  # those that were there before this run
+        self._calls = tools.ToolCalls(todos)
+        self._subagents: dict[str, Subagent] = {}
+        self.runs = Runs()
+        self.cost_due = False  # a model call has ended, and no result is about to give its cost
 
         self._message = ""  # the one that is streaming
         self._index = 0  # of its open block
         self._streamed: str | None = None  # the item to which that block has sent deltas
         self._finished: list[tuple[int, TextDelta | ReasoningDelta]] = []  # its earlier blocks, whole
-
-    def prompted(self, uuid: str) -> None:
-        self._begin()
-        self._prompt = uuid
-
-    def tasks_to_stop(self) -> list[str]:
-        """An interrupt spares background commands. A stop ends those of the run, or between runs all of them."""
-        spared = self._older_tasks if self._prompt or self._woken else ()
-        return [task for task in self._tasks if task not in spared]
 
     def replied(self, key: str, reply: Reply) -> list[bytes]:
         """The line to send, unless Claude Code has withdrawn the request."""
@@ -75,23 +56,26 @@ class Translator:
             match frame:
                 case frames.Stream():
                     return [] if frame.parent_tool_use_id else self._stream(frame)
-                case frames.Assistant():  # a model error comes again in the result
-                    quiet = frame.parent_tool_use_id or frame.is_api_error_message
-                    return [] if quiet else self._assistant(frame.message, line)
+                case frames.Assistant():
+                    return self._assistant(frame, line)
                 case frames.User():
-                    return [] if frame.parent_tool_use_id else self._tool_results(frame)
+                    return self._user(frame)
                 case frames.System():
                     return self._system(frame, line)
                 case frames.Result(startup_failure_reason="resume_target_not_found"):
                     return SessionLost("Claude Code has no transcript of this conversation.")
+                case frames.Result(errors=[error]) if error.startswith("No message found with message.uuid"):
+                    return SessionLost("Claude Code's transcript no longer holds the turn to fork at.")
                 case frames.Result():
-                    return self._result(frame)
+                    return [self._meter.end_run(frame), *self.runs.turn_ended(frame)]
                 case frames.Lifecycle():
-                    return self._lifecycle(frame)
+                    return self.runs.message_moved(frame)
                 case frames.ControlRequest(key, body):
                     return self._request(key, body)
                 case frames.ControlCancel(key):
                     return [Withdrawn(key)] if self._open.pop(key, None) else []
+                case frames.ControlResponse(frames.Response(call, _, {"text": str(report)})) if call == COST_CALL:
+                    return [*self._meter.read_cost(report, counts=self.runs.running)]
                 case frames.ControlResponse(response):
                     return response
                 case {"type": str(kind)} if kind in _BOOKKEEPING:
@@ -103,7 +87,8 @@ class Translator:
     def _request(self, key: str, body: Any) -> Output:
         try:
             request = msgspec.convert(body, frames.CanUseTool)
-            asked = requests.asked(key, request, self._read)
+            mcp_tool = self._calls_of(request.agent_id).mcp_tools.get(request.tool_use_id or "")
+            asked = requests.asked(key, request, self._read, mcp_tool)
         except msgspec.ValidationError:
             return requests.refusal(key)  # left unanswered, Claude Code would wait forever
         self._open[key] = request
@@ -116,7 +101,7 @@ class Translator:
                 self._streamed = item = frame.api_message_id
                 return [TextDelta(item, delta.text)]
             if delta.thinking:
-                self._streamed = item = _reasoning(frame.api_message_id)
+                self._streamed = item = blocks.reasoning_item(frame.api_message_id)
                 return [ReasoningDelta(item, delta.thinking)]
         if event.message:
             self._message, self._streamed, self._finished = frame.api_message_id, None, []
@@ -124,6 +109,7 @@ class Translator:
         elif event.type == "content_block_start":
             self._index, self._streamed = event.index, None
         elif event.usage:
+            self.cost_due = not (delta and delta.stop_reason == "end_turn")
             return [self._meter.end_call(event.usage)]
         elif frame.abandoned_blocks:
             return self._retract(frame.abandoned_blocks.from_block_index)
@@ -137,21 +123,31 @@ class Translator:
         kept = [block for index, block in self._finished if index < first and block.item in void]
         return [*map(TextRetracted, sorted(void)), *kept]
 
-    def _assistant(self, message: frames.Message, line: bytes) -> list[Signal]:
+    def _assistant(self, frame: frames.Assistant, line: bytes) -> list[Signal]:
+        message = frame.message
+        self._calls_of(frame.agent_id).mcp_tools |= {
+            each.id: each.tool_name for each in frame.tool_use_meta if each.tool_name
+        }
+        if frame.parent_tool_use_id:
+            return self._subagent_said(frame)
+        if frame.local_command_source:  # why a compaction failed, which comes again in the result
+            return []
+        self.runs.anchor = frame.uuid
+        if frame.is_api_error_message:
+            self.runs.refused(frame)
+            return []
         if message.id != self._message:
             self._message, self._streamed, self._finished = message.id, None, []
             self._meter.begin_call(message)
         signals: list[Signal] = []
-        for block in _blocks(message):
+        for block in message.blocks:
             match block.type:
                 case "text":
                     signals += self._finish_block(TextDelta(message.id, block.text))
                 case "thinking" | "redacted_thinking":
-                    signals += self._finish_block(ReasoningDelta(_reasoning(message.id), block.thinking))
-                case "tool_use" if block.name in tools.TODO_TOOLS:
-                    self._todo_calls[block.id] = block
+                    signals += self._finish_block(ReasoningDelta(blocks.reasoning_item(message.id), block.thinking))
                 case "tool_use":
-                    signals.append(ToolStarted(block.id, block.name, tools.describe(block.name, block.input)))
+                    signals += self._calls.start(block)
                 case _:
                     signals.append(_raw(line))
         return signals
@@ -163,30 +159,48 @@ class Translator:
         self._finished.append((self._index, whole))
         return [] if streamed else [whole]
 
-    def _tool_results(self, frame: frames.User) -> list[Signal]:
-        """Other blocks are Claude Code's own notes to the model, such as a compaction's summary."""
-        signals: list[Signal] = []
-        for block in _blocks(frame.message):
-            if block.type != "tool_result":
-                continue
-            if call := self._todo_calls.pop(block.tool_use_id, None):
-                signals += () if block.is_error else self._todos.apply(call, frame.tool_use_result)
-            else:
-                signals.append(tools.ended(block, frame.tool_use_result))
-        return signals
+    def _user(self, frame: frames.User) -> list[Signal]:
+        if not frame.parent_tool_use_id:
+            self.runs.anchor = frame.uuid if self.runs.running else self.runs.anchor
+            return [*blocks.results(frame.message, frame.tool_use_result, self._calls)]
+        self.cost_due = self.runs.running
+        subagent = self._subagents.get(frame.agent_id)
+        return subagent.results(frame) if subagent else []
+
+    def _subagent_said(self, frame: frames.Assistant) -> list[Signal]:
+        subagent, message = self._subagents.get(frame.agent_id), frame.message
+        if not subagent or frame.is_api_error_message:
+            return []
+        if message.id == subagent.message or not message.usage or not self.runs.running:
+            return subagent.said(message)  # between runs, spending waits for the next result
+        return [*subagent.said(message), self._meter.subagent_call(message.usage)]
+
+    def _task(self, news: frames.TaskNews) -> list[Signal]:
+        subagent = self._subagents.get(news.task_id)
+        if news.task_type != "local_agent":  # only a task's start gives its type
+            return subagent.progressed(news) if subagent else []
+        if news.tool_use_id:
+            self._calls_of(news.parent_task_id).subagents[news.tool_use_id] = news.task_id
+        return self._subagents.setdefault(news.task_id, Subagent(news)).started(news)
+
+    def _calls_of(self, subagent: str | None) -> tools.ToolCalls:
+        return self._subagents[subagent].calls if subagent in self._subagents else self._calls
 
     def _system(self, frame: frames.System, line: bytes) -> list[Signal]:
         match frame.subtype:
             case "init":
                 self._meter.chosen_model = frame.model
-                return [] if self._prompt in frame.user_message_uuids else self._wake()
+                return self.runs.turn_began()
             case "background_tasks_changed":
-                self._tasks = [task.task_id for task in frame.tasks]
-                return [Background(bool(self._tasks))]
+                self.runs.tasks = [task.task_id for task in frame.tasks]
+                return [Background(bool(frame.tasks))]
+            case "task_started" | "task_progress" | "task_notification":
+                return self._task(msgspec.convert(frames.untyped(line), frames.TaskNews))
             case "status" if frame.status == "compacting":
-                return [Compaction("loading", "auto")]
+                return [Compaction("loading", "manual" if self.runs.manual else "auto")]
             case "compact_boundary":
-                return [Compaction("completed", "auto")]
+                self.runs.compacted = True
+                return [Compaction("completed", "manual" if self.runs.manual else "auto")]
             case "api_retry":
                 cause = " ".join(str(part) for part in (frame.error_status, frame.error) if part)
                 return [
@@ -200,59 +214,6 @@ class Translator:
                 return []
         return [_raw(line)]
 
-    def _begin(self) -> bool:
-        """Whether a new run begins now, as the host counts runs."""
-        if self._prompt or self._woken:
-            return False
-        self._older_tasks = self._tasks
-        return True
-
-    def _wake(self) -> list[Signal]:
-        new, self._woken = self._begin(), True
-        return [Woke()] if new else []
-
-    def _result(self, frame: frames.Result) -> list[Signal]:
-        spent = self._meter.end_run(frame.model_usage_since_last_result)
-        last = self._prompt in frame.user_message_uuids if self._prompt else self._woken
-        self._woken = False
-        self._todo_calls.clear()
-        if not last:
-            return [spent]
-        self._prompt = None
-        return [spent, _outcome(frame)]
-
-    def _lifecycle(self, frame: frames.Lifecycle) -> list[Signal]:
-        """The end of a prompt that has had no result, as when a stop caught it in the queue."""
-        if frame.command_uuid != self._prompt or frame.state in ("queued", "started"):
-            return []
-        self._prompt = None
-        if self._woken:
-            return []
-        if frame.state == "cancelled":
-            return [Finished("stopped")]
-        return [Finished("failed", Failure(AgentFailed.code, "Claude Code gave no result. Send the prompt again."))]
-
-
-def _outcome(result: frames.Result) -> Finished:
-    """`subtype` and `is_error` mislead: a model error is a "success", and a stop is an error."""
-    reason = result.terminal_reason
-    if reason in ("completed", "hook_stopped", "stop_hook_prevented"):
-        return Finished("completed")
-    if reason in ("aborted_streaming", "aborted_tools"):
-        return Finished("stopped")
-    if result.api_error == "no_credential":
-        return Finished("failed", Failure(NotLoggedIn.code, _LOG_IN))
-    message = result.result or "\n".join(result.errors) or f"Claude Code ended the turn: {reason}."
-    return Finished("failed", Failure("model_failed" if reason else AgentFailed.code, message))
-
 
 def _raw(line: bytes) -> Raw:
     return Raw(frames.untyped(line))
-
-
-def _reasoning(message: str) -> str:
-    return f"{message}:reasoning"
-
-
-def _blocks(message: frames.Message) -> list[Block]:
-    return [Block("text", message.content)] if isinstance(message.content, str) else message.content
