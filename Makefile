@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 AGENTS := claude codex opencode
+GEMINI := 0.72.0
 
 .PHONY: demo test lint bench packages
 
 demo: .venv/installed
 	@$(BIN)/hostler demo
 
-test: .venv/installed-dev .cache/agents/installed packages
+test: .venv/installed-dev .cache/agents/installed .cache/gemini/installed-$(GEMINI) packages
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev
@@ -39,4 +40,9 @@ $(BIN)/pip:
 # The tests run their own copies of the agents, at the versions that the drivers name.
 .cache/agents/installed: $(AGENTS:%=src/hostler/agents/%/__init__.py) | .venv/installed
 	for agent in $(AGENTS); do HOSTLER_HOME=.cache $(BIN)/hostler agents install $$agent || exit; done
+	@touch $@
+
+# A second ACP agent beside `opencode acp`. hostler has no installer for those.
+.cache/gemini/installed-$(GEMINI): | .cache/agents/installed
+	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund --save-exact @google/gemini-cli@$(GEMINI)
 	@touch $@

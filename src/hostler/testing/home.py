@@ -56,6 +56,12 @@ _OPENCODE_MODEL = {
     "variants": {"high": {"reasoningEffort": "high"}},
 }
 
+_GEMINI_SETTINGS = {
+    "security": {"auth": {"selectedType": "gateway"}},
+    "model": {"name": "gemini-2.5-pro"},  # the default asks another model which one to use
+    "privacy": {"usageStatisticsEnabled": False},
+}
+
 _GIT_CONFIG = """\
 [user]
 name = Test User
@@ -93,6 +99,8 @@ class IsolatedHome:
         self._write(".claude/settings.json", "{}\n")
         self._write(".codex/config.toml", _CODEX_CONFIG.format(url=model_url, key=_KEY))
         self._set_up_opencode(model_url)
+        self._write(".gemini/settings.json", json.dumps(_GEMINI_SETTINGS))
+        self.env["GOOGLE_GEMINI_BASE_URL"] = model_url
 
     @contextmanager
     def active(self) -> Iterator[None]:

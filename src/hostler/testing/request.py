@@ -10,7 +10,7 @@ Json = dict[str, Any]
 
 # Text that an agent adds in the user's name.
 _INJECTED = re.compile(
-    r"\s*(</?(system-reminder|environment_context|turn_aborted|subagent_notification|image)\b"
+    r"\s*(</?(system-reminder|environment_context|turn_aborted|subagent_notification|session_context|image)\b"
     r"|\[Image: |\[Request interrupted|# AGENTS\.md instructions)"
 )
 
@@ -29,7 +29,7 @@ class Tool:
 class Request:
     """One call that an agent made to the model. Lists cover the whole history that it sent, oldest first."""
 
-    api: Literal["messages", "responses", "chat"]
+    api: Literal["messages", "responses", "chat", "gemini"]
     headers: Mapping[str, str]
     body: Json
     prompt: str = ""

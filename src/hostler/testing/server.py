@@ -1,6 +1,7 @@
 """A model server on loopback that answers from a script."""
 
 import asyncio
+import re
 import socket
 import threading
 from collections import deque
@@ -13,6 +14,7 @@ from aiohttp import web
 from hostler.model.errors import Misuse
 from hostler.testing.apis.chat import Chat
 from hostler.testing.apis.codec import Codec
+from hostler.testing.apis.gemini import Gemini
 from hostler.testing.apis.messages import Messages
 from hostler.testing.apis.responses import Responses
 from hostler.testing.playback import Playable, Playback, error_response, json_response
@@ -21,13 +23,14 @@ from hostler.testing.steps import Action, Fail, Gate, Reply, Say, Step, Tokens
 from hostler.testing.tools import follow_ups, native_call
 
 _APIS: Mapping[str, type[Codec]] = {"/messages": Messages, "/responses": Responses, "/chat/completions": Chat}
+_GEMINI = re.compile(r"/v1beta/models/(?P<model>.+):(generateContent|(?P<stream>streamGenerateContent))")
 _LOOKUPS = {"/messages/count_tokens": {"input_tokens": 10}, "/models": {"object": "list", "data": [], "models": []}}
 _MAX_BODY = 1 << 30
 _BACKLOG = 1024
 
 
 class ScriptedModel:
-    """Speaks Anthropic Messages, OpenAI Responses and Chat Completions at `url`, on its own thread, within `with`.
+    """Speaks Messages, Responses, Chat Completions and the Gemini API at `url`, on its own thread, within `with`.
 
     A fault in the script itself, such as a step that the agent has no tool for, is raised when the block ends.
     """
@@ -84,11 +87,13 @@ class ScriptedModel:
         path = http.path.removeprefix("/v1")
         if path in _LOOKUPS:
             return json_response(_LOOKUPS[path])
-        if path not in _APIS or http.method != "POST":
+        gemini = _GEMINI.fullmatch(http.path)  # its path says what the others' bodies do
+        api = Gemini if gemini else _APIS.get(path)
+        if not api or http.method != "POST":
             raise web.HTTPNotFound
-        api = _APIS[path]
         try:
-            request = api.read(http.headers, msgspec.json.decode(await http.read()))
+            body = msgspec.json.decode(await http.read())
+            request = api.read(http.headers, body | gemini.groupdict() if gemini else body)
             steps = self._answer(request)
             tokens = next((step for step in steps if isinstance(step, Tokens)), Tokens())
             return await Playback(http, api(request, tokens)).play(steps)

@@ -19,24 +19,29 @@ _NATIVE: Mapping[type, Mapping[str, Callable[[Any, Request], Json | str]]] = {
     Shell: {
         "Bash": lambda s, _: {"command": s.command, "timeout": _PATIENCE_MS},
         "bash": lambda s, _: {"command": s.command, "timeout": _PATIENCE_MS},
+        "run_shell_command": lambda s, _: {"command": s.command},
         "exec_command": lambda s, _: {"cmd": s.command, "yield_time_ms": _PATIENCE_MS},
     },
     Write: {
         "Write": lambda s, _: {"file_path": str(s.path), "content": s.content},
+        "write_file": lambda s, _: {"file_path": str(s.path), "content": s.content},
         "write": lambda s, _: {"filePath": str(s.path), "content": s.content},
         "apply_patch": lambda s, request: _patch(s, request),
     },
     Edit: {
         "Edit": lambda s, _: {"file_path": str(s.path), "old_string": s.old, "new_string": s.new},
+        "replace": lambda s, _: {"file_path": str(s.path), "old_string": s.old, "new_string": s.new, "instruction": ""},
         "edit": lambda s, _: {"filePath": str(s.path), "oldString": s.old, "newString": s.new},
         "apply_patch": lambda s, request: _patch(s, request),
     },
     Read: {
         "Read": lambda s, _: {"file_path": str(s.path)},
+        "read_file": lambda s, _: {"file_path": str(s.path)},
         "read": lambda s, _: {"filePath": str(s.path)},
     },
     Search: {
         "Grep": lambda s, _: {"pattern": s.pattern, "output_mode": "content"},
+        "grep_search": lambda s, _: {"pattern": s.pattern},
         "grep": lambda s, _: {"pattern": s.pattern},
     },
     Todo: {
