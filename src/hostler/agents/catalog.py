@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from hostler.agents import acp
 from hostler.agents.base import Agent, Env
 from hostler.config import AgentConfig, Config
 from hostler.home import Home
@@ -58,10 +59,17 @@ class Catalog:
         name = name.lower()
         config = self.config.agents.get(name, AgentConfig())
         protocol = (config.protocol or name).lower()
+        if config.protocol and protocol == "acp":
+            if not config.command:
+                raise BadConfig(
+                    f"In {self.home.config}, give [agents.{name}] the `command` that starts it as an ACP agent, "
+                    'such as ["gemini", "--acp"].'
+                )
+            return Profile(name, acp.agent(name, config.command[0], config.state), config)
         if module := f"hostler.agents.{protocol}" if protocol in BUILT_IN else _plugins().get(protocol):
             return Profile(name, import_module(module).AGENT, config)
         if name in self.config.agents:
-            known = ", ".join((*BUILT_IN, *_plugins()))
+            known = ", ".join((*BUILT_IN, "acp", *_plugins()))
             raise BadConfig(f"In {self.home.config}, give [agents.{name}] a `protocol`: one of {known}.")
         raise AgentNotFound(f"There is no agent named {name!r}. Choose one of {', '.join(self.names())}.")
 
@@ -80,7 +88,8 @@ class Catalog:
         places = self._places(env)
         name, *args = _command(profile, env)
         table = f"[agents.{profile.name}] in {self.home.config}"
-        fix = f"Run `hostler agents install {profile.name}`, or set `command` under {table}."
+        install = f"Run `hostler agents install {profile.name}`" if profile.agent.package else "Install it"
+        fix = f"{install}, or set `command` under {table}."
         program = _find(name, places, f"{profile.agent.title}'s program `{name}`", fix)
         path = env.get("PATH", os.defpath)
         if (interpreter := _interpreter(program)) and not shutil.which(interpreter, path=path):

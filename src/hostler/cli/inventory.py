@@ -95,7 +95,10 @@ async def _inspect(catalog: Catalog, profile: Profile) -> AgentStatus:
     try:
         status.version = await version_of(program.argv, {**env, "PATH": program.path})
     except HostlerError as error:
-        status.problem = f"{error}\nRepair it, or run `hostler agents install {profile.name}`."
+        if agent.package:
+            status.problem = f"{error}\nRepair it, or run `hostler agents install {profile.name}`."
+        else:  # an ACP agent need not know `--version`
+            status.version = "unknown"
     return status
 
 
