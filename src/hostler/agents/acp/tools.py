@@ -37,9 +37,10 @@ class Call:
             if diffs and not (self.asked and self.diffs):  # a request has the whole file, and a result may not
                 self.diffs = diffs
 
-    @property
-    def name(self) -> str:
+    def name(self, detail: ToolDetail) -> str:
         """ACP has no field for a tool's name."""
+        if isinstance(detail, Mcp):
+            return f"{detail.server}.{detail.tool}"
         return self.first_title if self.kind == "other" and self.first_title else self.kind
 
     def detail(self) -> ToolDetail:

@@ -18,6 +18,7 @@ from hostler.model.settings import Settings
 from hostler.rpc import jsonrpc
 
 QUIET = ("available_commands_update", "config_option_update", "current_mode_update", "session_info_update")
+GEMINI_QUOTA = "exhausted your daily quota"  # ACP has no code for it
 STOP_REASONS = {
     "max_tokens": "the model reached its limit of tokens",
     "max_turn_requests": "it reached its limit of model calls for one turn",
@@ -55,7 +56,8 @@ class Timeline:
         item = update.tool_call_id
         call = self._merge(update)
         call.asked = True
-        return [*self._announce(item, call), Asked(key, call.name, self._detail(call), item)]
+        detail = self._detail(call)
+        return [*self._announce(item, call), Asked(key, call.name(detail), detail, item)]
 
     def _said(self, chunk: frames.Chunk, *, thought: bool) -> list[Content]:
         text = chunk.content.text
@@ -107,7 +109,7 @@ class Timeline:
         if call.announced or item in self._ended:
             return []
         call.announced = self._detail(call)
-        return [events.ToolStarted(item, call.name, call.announced)]
+        return [events.ToolStarted(item, call.name(call.announced), call.announced)]
 
     def _detail(self, call: Call) -> ToolDetail:
         return mcp_detail(call, self._program, self._settings) or call.detail()
@@ -171,7 +173,8 @@ class Translator:
             return [*spent, Finished("stopped")]
         if answer.error:
             error = refusal(self._title, "session/prompt", answer.error)
-            code = error.code if isinstance(error, NotLoggedIn) else "model_failed"
+            code = "usage_limit" if GEMINI_QUOTA in answer.error.message else "model_failed"
+            code = error.code if isinstance(error, NotLoggedIn) else code
             return [Finished("failed", Failure(code, str(error)))]
         if stop.stop_reason == "end_turn":
             return [*spent, Finished("completed")]
