@@ -138,7 +138,7 @@ async def test_an_mcp_call_is_asked_by_name(codex, model, state):
     conversation = await codex(approve="ask")
     seen = await play(conversation, on_request=lambda asked: conversation.allow(asked.request))
     (asked,), (end,) = of(events.RequestOpened, seen), of(events.ToolEnded, seen)
-    assert (asked.name, asked.detail, asked.item) == ("mcp__m__echo", details.Other({"a": 1}), end.item)
+    assert (asked.name, asked.detail, asked.item) == ("mcp__m__echo", details.Mcp("m", "echo", {"a": 1}), end.item)
     assert end.output == "echoed"
 
 
@@ -154,7 +154,9 @@ async def test_a_subagent_asks_through_its_parent_and_does_not_end_its_turn(code
     seen = await play(conversation, "PARENT", on_request=lambda asked: conversation.allow(asked.request))
     assert "+x" in of(events.RequestOpened, seen)[0].detail.diff
     assert isinstance(of(events.ToolStarted, seen)[0].detail, details.Delegate)
-    assert "".join(delta.text for delta in of(events.TextDelta, seen)) == "From the parent"
+    said = {delta.text: delta.subagent for delta in of(events.TextDelta, seen)}
+    assert said == {"From the parent": None, "From the child": of(events.RequestOpened, seen)[0].subagent}
+    assert seen[-1].text == "From the parent"
     assert (of(events.Raw, seen), (home.workspace / "child.txt").exists()) == ([], True)
 
 

@@ -30,6 +30,10 @@ def completed(turn="U", thread="T", status="completed", error=None):
     return note("turn/completed", thread, turn={"id": turn, "status": status, "error": error})
 
 
+def done(turn="U"):
+    return Finished("completed", anchor=turn)
+
+
 def item(phase, type, id="i", thread="T", **fields):
     return note(f"item/{phase}", thread, turnId="U", item={"type": type, "id": id, **fields})
 
@@ -78,7 +82,7 @@ def feed(translator, *frames):
     signals = []
     for frame in frames:
         message = jsonrpc.decode(json.dumps(frame))
-        signals += translator.notification(message) if message.id is None else [translator.request(message.id, message)]
+        signals += translator.notification(message) if message.id is None else translator.request(message.id, message)
     return signals
 
 
@@ -99,14 +103,14 @@ def running(idle):
 
 
 def test_a_turn_that_nobody_prompted_wakes_and_finishes(idle):
-    assert feed(idle, started(), delta("hi"), completed()) == [Woke(), TextDelta("m", "hi"), Finished("completed")]
+    assert feed(idle, started(), delta("hi"), completed()) == [Woke(), TextDelta("m", "hi"), done()]
 
 
 def test_a_prompt_that_joins_codexs_own_turn_shares_its_end(idle):
     feed(idle, started())
     idle.prompt_sent()
     assert feed(idle, completed()) == []
-    assert idle.prompt_answered("U") == [Finished("completed")]
+    assert idle.prompt_answered("U") == [done()]
 
 
 @pytest.mark.parametrize("ends_before_the_answer", [True, False])
@@ -116,21 +120,59 @@ def test_the_end_of_codexs_own_turn_does_not_finish_a_prompt_that_missed_it(idle
     end = [completed("own", status="interrupted")]
     early, late = (end, []) if ends_before_the_answer else ([], end)
     signals = [*feed(idle, *early), *idle.prompt_answered("U"), *feed(idle, *late, started(), completed())]
-    assert signals == [Finished("completed")]
+    assert signals == [done()]
 
 
 def test_an_unrelated_thread_is_ignored(running):
     frames = [started("V", "X"), delta("no", thread="X"), command("started", thread="X"), note("new/thing", "X")]
     assert feed(running, *frames, note("warning", "X", message="no"), completed("U", "X")) == []
-    assert feed(running, completed()) == [Finished("completed")]
+    assert feed(running, completed()) == [done()]
 
 
 def test_a_subagent_that_outlives_the_turn_is_background_work_and_can_still_ask(running):
     feed(running, started("V", "S"), SPAWNED)
-    assert feed(running, completed()) == [Background(True), Finished("completed")]
+    assert feed(running, completed()) == [Background(True), done()]
     request = {**APPROVAL, "params": {**APPROVAL["params"], "threadId": "S"}}
-    assert feed(running, request) == [Asked("0", "exec_command", Shell("ls"), by_subagent=True)]
-    assert feed(running, delta("done", thread="S"), completed("V", "S")) == [Background(False)]
+    assert feed(running, request) == [Asked("0", "exec_command", Shell("ls"), "i", subagent="S")]
+    assert feed(running, delta("done", thread="S"), completed("V", "S")) == [
+        TextDelta("m", "done", subagent="S"),
+        events.SubagentUpdated("completed", subagent="S"),
+        Background(False),
+    ]
+
+
+def test_what_a_subagent_says_before_its_call_names_it_is_kept(running):
+    assert feed(running, started("V", "S"), delta("early", thread="S")) == []
+    link, _, text, _, end = feed(running, SPAWNED)
+    assert (link.subagent, link.status, link.description, link.item) == ("S", "running", "task", "i")
+    assert (text, end.detail.subagent) == (TextDelta("m", "early", subagent="S"), "S")
+
+
+def test_a_subagents_own_subagent_names_its_parent(running):
+    nested = item("completed", "collabAgentToolCall", "j", "S", tool="spawnAgent", receiverThreadIds=["R"], prompt="Go")
+    feed(running, SPAWNED)
+    link, call, _ = feed(running, nested)
+    assert (link.subagent, link.parent, link.description, call.subagent) == ("R", "S", "Go", "S")
+
+
+def test_a_forks_inherited_total_is_not_spent_again(running):
+    assert feed(running, usage((900, 0, 90), (10, 0, 5))) == [Spent(Spend(10, 5), 15, 258400)]
+
+
+def test_a_compaction_that_replaces_codexs_own_turn_has_the_one_end(idle):
+    feed(idle, started("own"))
+    idle.expect_compaction()
+    frames = completed("own", status="interrupted"), started(), item("started", "contextCompaction")
+    repeated = usage((900, 0, 90), (10, 0, 5))
+    assert feed(idle, *frames, repeated, completed()) == [events.Compaction("loading", "manual"), done()]
+
+
+def test_a_usage_limit_resets_with_the_window_that_is_used_up(running):
+    windows = {"primary": {"usedPercent": 100, "resetsAt": 60}, "secondary": {"usedPercent": 40, "resetsAt": 9000}}
+    limits = {"method": "account/rateLimits/updated", "params": {"rateLimits": windows}}
+    error = {"message": "Limit", "codexErrorInfo": "usageLimitExceeded"}
+    (end,) = feed(running, limits, completed(status="failed", error=error))
+    assert end.error == Failure("usage_limit", "Limit", resets_at="1970-01-01T00:01:00.000Z")
 
 
 @pytest.mark.parametrize(("streamed", "rest"), [([], ["hello"]), (["he"], ["llo"]), (["he", "llo"], [])])
@@ -155,7 +197,7 @@ def test_usage_leaves_out_what_was_spent_before_a_resume_and_what_is_repeated(id
 def test_a_400_fails_with_the_endpoints_own_words(running):
     error = {"message": '{"error":{"message":"No such model","type":"x"}}', "codexErrorInfo": "other"}
     signals = feed(running, note("error", error=error, willRetry=False), completed(status="failed", error=error))
-    assert signals == [Finished("failed", Failure("model_failed", "No such model"))]
+    assert signals == [Finished("failed", Failure("model_failed", "No such model"), "U")]
 
 
 def test_a_request_is_withdrawn_only_if_it_was_not_answered(running):
@@ -178,7 +220,7 @@ def test_a_request_is_withdrawn_only_if_it_was_not_answered(running):
     ],
 )
 def test_a_request_that_cannot_be_shown_is_not_put_to_the_user(running, frame):
-    assert feed(running, {"id": 1, **frame}) == [None]
+    assert feed(running, {"id": 1, **frame}) == []
 
 
 def test_unknown_frames_are_raw_and_bookkeeping_is_skipped(running):
@@ -279,4 +321,4 @@ def test_damaged_and_unknown_frames_never_break_later_ones(frames):
     feed(translator, *frames)
     prompt(translator, "next")
     signals = feed(translator, delta("fine", "later"), completed("next"))
-    assert [s for s in signals if not isinstance(s, Background)] == [TextDelta("later", "fine"), Finished("completed")]
+    assert [s for s in signals if not isinstance(s, Background)] == [TextDelta("later", "fine"), done("next")]

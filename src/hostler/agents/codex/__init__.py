@@ -14,6 +14,9 @@ class Codex(Agent):
     package = "@openai/codex"
     tested_version = "0.177.4"
     login_command = "codex login"
+    features = frozenset(
+        {"steer", "images", "instructions", "mcp", "compact", "fork", "import", "archive", "subagents", "tokens"}
+    )
     helpers = ("codex-code-mode",)
     enclosing = (
         "CODEX_APPLY_PATCH_*",
@@ -32,6 +35,9 @@ class Codex(Agent):
 
     def login(self, env: Env, configured: Collection[str], model: str | None) -> Login:
         return account.login(env, configured)
+
+    def terminal_args(self, session: str) -> Sequence[str]:
+        return ["resume", session]
 
     def driver(self, launch: Launch, write: Callable[[bytes], None], emit: Emit) -> Driver:
         from hostler.agents.codex.driver import CodexDriver

@@ -45,7 +45,6 @@ class Config(Struct, frozen=True):
     model_providers: dict[str, Provider] = {}
     mcp_servers: dict[str, McpServer] = {}
     cli_auth_credentials_store: str = "file"
-    developer_instructions: str = ""
     project_root_markers: tuple[str, ...] = (".git",)
     project_doc_fallback_filenames: tuple[str, ...] = ()
     project_doc_max_bytes: int = 32 * 1024

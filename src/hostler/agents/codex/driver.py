@@ -4,25 +4,27 @@ import asyncio
 import json
 import os
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 
-from msgspec import Raw
-from msgspec.json import decode
+from msgspec.json import decode, encode
 
 from hostler.agents.base import Driver, Invocation, Launch, step
-from hostler.agents.codex import account, frames
+from hostler.agents.codex import account, frames, sessions
 from hostler.agents.codex.logins import Logins
 from hostler.agents.codex.project import Project
-from hostler.agents.codex.state import login_files, sandbox_paths
+from hostler.agents.codex.server import Server, result
+from hostler.agents.codex.state import login_files, sandbox_paths, sessionless_paths
 from hostler.agents.codex.translator import MUTED, Translator
-from hostler.agents.signals import Emit
-from hostler.model.errors import AgentFailed, HostlerError, NotLoggedIn, SessionLost, TooLarge, Unsupported
+from hostler.agents.signals import Emit, Remembered
+from hostler.model.catalog import Mode, Model, NativeSession, Offer
+from hostler.model.errors import AgentFailed, NotLoggedIn, SessionLost, Unsupported
 from hostler.model.events import Notice, UserMessage
 from hostler.model.prompts import Attachment, Deny, Image, Reply
+from hostler.model.settings import TOOL_SERVER, McpServer, Settings
 from hostler.rpc import jsonrpc
-from hostler.rpc.calls import Calls
 from hostler.version import __version__
 
+CLIENT = "hostler"
 MODES = ("default", "plan")
 
 THREAD_CONFIG = {
@@ -33,45 +35,42 @@ THREAD_CONFIG = {
 }
 # Codex asks before every command and patch, the host decides, and hostler's sandbox is the only one.
 PERMISSIONS = {"approvalPolicy": "untrusted", "approvalsReviewer": "user", "sandbox": "danger-full-access"}
-
-# Codex gives nearly every refusal the same code, so only its words tell them apart.
-REFUSALS: dict[str, type[HostlerError]] = {
-    "no rollout found": SessionLost,
-    "failed to resolve rollout path": SessionLost,
-    "exceeds the maximum length": TooLarge,
-}
+TOOL_SECONDS = 30 * 24 * 3600  # for a Python tool, as Codex has no value for "no limit"
 
 
 class CodexDriver(Driver):
     def __init__(self, launch: Launch, write: Callable[[bytes], None], emit: Emit) -> None:
         super().__init__(launch, write, emit)
-        self._calls: Calls[jsonrpc.Message] = Calls()
+        self._server = Server(write)
         self._cwd = launch.cwd.resolve()  # as Codex will see it
         self._translator = Translator(str(self._cwd), launch.session)
         self._home = account.codex_home(launch.env)
         self._config = account.read_config(launch.env)
         self._project = Project(self._cwd, self._config, self._home)
         self._credential = account.credential_variable(self._config, launch.env, configured=launch.env)
-        self._logins = Logins(login_files(self._home) if launch.cache else (), self._call)
+        self._logins = Logins(
+            login_files(self._home) if launch.cache and not launch.sessionless else (), self._server.call
+        )
         self._initialized = asyncio.Event()
         self._mode: dict[str, object] | None = None
         self._prompt_call: str | None = None
 
     def invocation(self) -> Invocation:
         launch, settings = self.launch, self.launch.settings
-        if settings.mode not in (None, *MODES):
-            raise Unsupported(f"Codex has no mode {settings.mode!r}. Choose one of {', '.join(MODES)}.")
+        _check_mode(settings)
         overrides: dict[str, object] = {}
         paths = {}
-        if launch.cache:
+        if launch.cache and launch.sessionless:
+            paths = sessionless_paths(self._home)
+        elif launch.cache:
             overrides["sqlite_home"] = str(launch.cache)
-            paths = sandbox_paths(
-                self._home, launch.cache, persistent=settings.persistent, resuming=launch.session is not None
-            )
+            paths = sandbox_paths(self._home, launch.cache, launch)
         if self._credential in account.API_KEYS:
             overrides["cli_auth_credentials_store"] = "ephemeral"  # or logging in would write auth.json
         if settings.trust or self._project.settings:
-            overrides["projects"] = self._project.trust("trusted" if settings.trust else "untrusted")
+            overrides["projects"] = self._project.trust(
+                "trusted" if settings.trust and not launch.sessionless else "untrusted"
+            )
         options = [word for key, value in overrides.items() for word in ("-c", f"{key}={_toml(value)}")]
         return Invocation(args=["app-server", *options], paths=paths)
 
@@ -84,8 +83,8 @@ class CodexDriver(Driver):
                 self.emit(signals)
         elif message.method is None:
             self._answered(message)
-        elif asked := self._translator.request(message.id, message):
-            self.emit([asked])
+        elif signals := self._translator.request(message.id, message):
+            self.emit(signals)
         else:
             refusal = jsonrpc.Error(jsonrpc.METHOD_NOT_FOUND, f"hostler cannot answer this {message.method}.")
             self.write(jsonrpc.failure(message.id, refusal))
@@ -94,29 +93,25 @@ class CodexDriver(Driver):
     async def start(self) -> str:
         async with step("Codex to start"):
             capabilities = {"experimentalApi": True, "optOutNotificationMethods": MUTED}
-            client = {"name": "hostler", "version": __version__}
-            await self._call("initialize", clientInfo=client, capabilities=capabilities)
+            client = {"name": CLIENT, "version": __version__}
+            await self._server.call("initialize", clientInfo=client, capabilities=capabilities)
         self.write(jsonrpc.notification("initialized", {}))
         self._initialized.set()
         async with step("Codex to log in"):
             await self._log_in()
+        if self.launch.sessionless:
+            return ""
         async with step("Codex to open the session"):
             opened = await self._open_thread()
-        self._translator.thread = opened.thread.id
-        if mode := self.launch.settings.mode:
-            self._mode = {
-                "mode": mode,
-                "settings": {"model": opened.model, "reasoning_effort": opened.reasoning_effort},
-            }
+            self._translator.thread = opened.thread.id
+            await self._add_instructions(opened.thread)
+        mode, inherited = self.launch.settings.mode, opened.collaboration_mode
+        if mode or (inherited and inherited.mode != "default"):
+            self._mode = _mode(mode, opened.model, opened.reasoning_effort)
         return opened.thread.id
 
     async def prompt(self, message: UserMessage) -> None:
-        params = {
-            "threadId": self._translator.thread,
-            "clientUserMessageId": message.item,
-            "input": [_input(part) for part in (message.text, *message.attachments) if part],
-            "collaborationMode": self._mode,
-        }
+        params = {**self._message(message), "collaborationMode": self._mode}
 
         def send(call: str) -> None:
             self.write(jsonrpc.request(call, "turn/start", params))
@@ -124,7 +119,59 @@ class CodexDriver(Driver):
             self._translator.prompt_sent()
 
         async with step("Codex to take the prompt"):
-            _result("turn/start", await self._calls.make(send))
+            result("turn/start", await self._server.calls.make(send))
+
+    async def steer(self, message: UserMessage) -> bool:
+        """Codex keeps a turn open for a steer that it has accepted, so the turn's one end is still the run's."""
+        if not self._translator.turn:
+            return False
+        try:
+            async with step("Codex to take the message"):
+                await self._server.call("turn/steer", expectedTurnId=self._translator.turn, **self._message(message))
+        except (AgentFailed, SessionLost):
+            return False
+        return True
+
+    async def compact(self) -> None:
+        before = self._translator.turn
+        self._translator.expect_compaction()
+        async with step("Codex to begin the compaction"):
+            answer = await self._server.exchange("thread/compact/start", threadId=self._translator.thread)
+        if answer.error:
+            self._translator.turn = before
+        result("thread/compact/start", answer)
+
+    async def offer(self) -> Offer:
+        config, models, modes = await asyncio.gather(
+            self._config_in_force(),
+            self._models(),
+            self._server.read(frames.Page[frames.Mode], "collaborationMode/list"),
+        )
+        return Offer(
+            tuple(_model(model, config.model) for model in models),
+            tuple(Mode(id=mode.mode, label=mode.name) for mode in modes.data if mode.mode),
+        )
+
+    async def configure(self, settings: Settings) -> bool:
+        """The next prompt carries all three."""
+        _check_mode(settings)
+        model, effort = settings.model, _effort(settings)
+        if not (model and effort):
+            config = await self._config_in_force()
+            model, effort = model or config.model, effort or config.model_reasoning_effort
+        model = model or next((each.model for each in await self._models() if each.is_default), None)
+        if model:
+            self._mode = _mode(settings.mode, model, effort)
+        return bool(model)
+
+    async def sessions(self, limit: int) -> list[NativeSession]:
+        return await sessions.listed(self._server, str(self._cwd), limit)
+
+    def history(self, session: str) -> AsyncIterator[Sequence[Remembered]]:
+        return sessions.History(self._server, str(self._cwd)).of(session)
+
+    async def archive(self, session: str, archived: bool) -> None:
+        await sessions.archive(self._server, session, archived)
 
     async def abort(self) -> None:
         """Subagents and commands outlive an interrupt of the main thread, so each thread is stopped and cleaned."""
@@ -134,19 +181,20 @@ class CodexDriver(Driver):
         # With no turn id, Codex interrupts whatever runs, even a turn that it has not yet announced.
         calls = {"turn/interrupt": {"turnId": ""}, "thread/backgroundTerminals/clean": {}}
         answers = await asyncio.gather(
-            *(self._exchange(method, threadId=thread, **calls[method]) for thread in threads for method in calls)
+            *(self._server.exchange(method, threadId=thread, **calls[method]) for thread in threads for method in calls)
         )
         for method, answer in zip(calls, answers, strict=False):  # a subagent that Codex has closed refuses both
-            _result(method, answer)
+            result(method, answer)
 
     async def reply(self, key: str, reply: Reply) -> None:
         if not (answer := self._translator.reply(key, reply)):
             return
         thread, line = answer
         if isinstance(reply, Deny) and reply != Deny():  # a refusal has no room for its reason
-            said = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": reply.message}]}
             async with step("Codex to take the reason for a denial"):
-                await self._exchange("thread/inject_items", threadId=thread, items=[said])
+                await self._server.exchange(
+                    "thread/inject_items", threadId=thread, items=[_said("user", reply.message)]
+                )
         self.write(line)
 
     async def watch(self) -> None:
@@ -160,58 +208,116 @@ class CodexDriver(Driver):
     async def _log_in(self) -> None:
         """`app-server` ignores an API key in its environment, and with no login it tries the model for many seconds."""
         if self._credential in account.API_KEYS:
-            await self._call("account/login/start", type="apiKey", apiKey=self.launch.env[self._credential])
+            await self._server.call("account/login/start", type="apiKey", apiKey=self.launch.env[self._credential])
+        if self.launch.sessionless:
+            return
         kind = account.login(self.launch.env, self.launch.env).kind
-        if kind in (None, "keyring") and not decode(await self._call("account/read"), type=frames.Account).account:
-            await self._call("config/read")  # a broken config.toml looks like no login, and this names its fault
+        if (
+            kind in (None, "keyring")
+            and not decode(await self._server.call("account/read"), type=frames.Account).account
+        ):
+            await self._server.call("config/read")  # a broken config.toml looks like no login, and this names its fault
             hint = ' The sandbox hides the keyring: first set `cli_auth_credentials_store = "file"` for Codex.'
             raise NotLoggedIn(f"Codex is not logged in. {account.LOG_IN}{hint if kind and self.launch.cache else ''}")
 
     async def _open_thread(self) -> frames.ThreadOpened:
         launch, settings = self.launch, self.launch.settings
         config: dict[str, object] = dict(THREAD_CONFIG)
+        config |= {f"mcp_servers.{name}": _mcp_server(name, server) for name, server in settings.mcp_servers.items()}
         params: dict[str, object] = {**PERMISSIONS, "model": settings.model, "config": config}
-        if settings.effort not in (None, "default"):
-            config["model_reasoning_effort"] = settings.effort
+        instructions = [settings.instructions]
+        if effort := _effort(settings):
+            config["model_reasoning_effort"] = effort
         if self._project.settings and settings.trust:
             config["hooks.state"] = await self._project_hooks()
         elif self._project.settings:
-            params["developerInstructions"] = self._project.instructions() or None
+            instructions[:0] = self._project.instructions()
             names = ", ".join(os.path.relpath(path, self._cwd) for path in self._project.settings)
             self.emit([Notice("untrusted", f"Left out the workspace's {names}. To load them, pass `--trust`.")])
+        if any(instructions):  # the parameter replaces the user's own
+            own = (await self._config_in_force()).developer_instructions
+            params["developerInstructions"] = "\n\n".join(filter(None, (own, *instructions)))
         if launch.session:
+            method = "thread/resume"
             params |= {"threadId": launch.session, "cwd": str(self._cwd), "excludeTurns": True}
+            if (
+                not settings.model
+            ):  # only if told a model or provider does Codex drop the thread's last model and effort
+                params["modelProvider"] = (await self._config_in_force()).model_provider or "openai"
         else:  # Given a `cwd`, Codex would mark it trusted in the user's config.toml. It takes the process's instead.
+            method = "thread/fork" if launch.fork else "thread/start"
             params["ephemeral"] = not settings.persistent
-        result = await self._call("thread/resume" if launch.session else "thread/start", **params)
-        return decode(result, type=frames.ThreadOpened)
+        if fork := launch.fork:
+            params |= {"threadId": fork.session, "lastTurnId": fork.anchor, "cwd": str(self._cwd), "excludeTurns": True}
+        return decode(await self._server.call(method, **params), type=frames.ThreadOpened)
+
+    async def _add_instructions(self, thread: frames.Thread) -> None:
+        """Codex states instructions only at a thread's start and after a compaction, so an import lacks them."""
+        text = self.launch.settings.instructions
+        inherited = thread.forked_from_id and thread.originator == CLIENT
+        if text and self.launch.session and not inherited and not await sessions.last_line(thread, encode(text)[1:-1]):
+            await self._server.call("thread/inject_items", threadId=thread.id, items=[_said("developer", text)])
+
+    async def _config_in_force(self) -> frames.Config:
+        return (await self._server.read(frames.ConfigRead, "config/read", cwd=str(self._cwd))).config
+
+    async def _models(self) -> list[frames.Model]:
+        return [model async for page in self._server.pages(frames.Page[frames.Model], "model/list") for model in page]
 
     async def _project_hooks(self) -> dict[str, object]:
         """Codex runs a hook only once its hash is trusted too. The user's own hooks keep their own standing."""
-        listed = decode(await self._call("hooks/list", cwds=[str(self._cwd)]), type=frames.HookList)
+        listed = await self._server.read(frames.Page[frames.Hooks], "hooks/list", cwds=[str(self._cwd)])
         hooks = (hook for entry in listed.data for hook in entry.hooks if hook.source == "project")
         return {hook.key: {"trusted_hash": hook.current_hash} for hook in hooks}
 
     def _answered(self, message: jsonrpc.Message) -> None:
-        self._calls.answer(message.id, message)
+        self._server.calls.answer(message.id, message)
         if message.id == self._prompt_call:  # here, as the lines behind this one are read before `prompt` wakes
             turn = None if message.error else decode(message.result, type=frames.TurnAccepted).turn.id
             if signals := self._translator.prompt_answered(turn):
                 self.emit(signals)
 
-    async def _exchange(self, method: str, **params: object) -> jsonrpc.Message:
-        return await self._calls.make(lambda call: self.write(jsonrpc.request(call, method, params)))
-
-    async def _call(self, method: str, **params: object) -> Raw:
-        return _result(method, await self._exchange(method, **params))
+    def _message(self, message: UserMessage) -> dict[str, object]:
+        parts = [_input(part) for part in (message.text, *message.attachments) if part]
+        return {"threadId": self._translator.thread, "clientUserMessageId": message.item, "input": parts}
 
 
-def _result(method: str, answer: jsonrpc.Message) -> Raw:
-    if not answer.error:
-        return answer.result
-    reason = answer.error.message.strip()
-    kind = next((kind for words, kind in REFUSALS.items() if words in reason), AgentFailed)
-    raise kind(f"Codex refused {method}: {reason}")
+def _check_mode(settings: Settings) -> None:
+    if settings.mode not in (None, *MODES):
+        raise Unsupported(f"Codex has no mode {settings.mode!r}. Choose one of {', '.join(MODES)}.")
+
+
+def _mode(mode: str | None, model: str, effort: str | None) -> dict[str, object]:
+    return {"mode": mode or "default", "settings": {"model": model, "reasoning_effort": effort}}
+
+
+def _effort(settings: Settings) -> str | None:
+    return None if settings.effort == "default" else settings.effort
+
+
+def _model(model: frames.Model, configured: str | None) -> Model:
+    return Model(
+        id=model.model,
+        label=model.display_name or model.model,
+        default=model.model == configured if configured else model.is_default,
+        efforts=("default", *(each.reasoning_effort for each in model.supported_reasoning_efforts)),
+    )
+
+
+def _mcp_server(name: str, server: McpServer) -> dict[str, object]:
+    """`required` makes the thread wait for it. Its tools are kept out of the tool search and of JavaScript."""
+    config: dict[str, object] = {"required": True, "omit_tools_from": ["deferred", "code_mode"]}
+    if name == TOOL_SERVER:
+        config |= {"default_tools_approval_mode": "approve", "tool_timeout_sec": TOOL_SECONDS}
+    else:  # by default, a server that calls its tool read-only is not asked about
+        config["default_tools_approval_mode"] = "prompt"
+    if server.url:
+        return config | {"url": server.url, "http_headers": server.headers}
+    return config | {"command": server.command[0], "args": server.command[1:], "env": server.env}
+
+
+def _said(role: str, text: str) -> dict[str, object]:
+    return {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
 
 
 def _input(part: str | Attachment) -> dict[str, str]:

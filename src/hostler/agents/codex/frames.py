@@ -1,9 +1,11 @@
 """The parts of Codex's frames that hostler reads. `codex app-server generate-json-schema` describes them whole."""
 
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
+
+T = TypeVar("T")
 
 
 class _Frame(Struct, frozen=True, rename="camel"):
@@ -96,6 +98,8 @@ class Item(_Frame, frozen=True):
     kind: str = ""
     agent_thread_id: str | None = None
     agent_path: str = ""
+    model: str | None = None
+    reasoning_effort: str | None = None
     query: str = ""
     action: Action | None = None
     path: str = ""
@@ -110,6 +114,18 @@ class Turn(_Frame, frozen=True):
     id: str
     status: str = ""
     error: Problem | None = None
+    started_at: int | None = None  # in seconds
+    completed_at: int | None = None
+
+
+class StoredTurn(Turn, frozen=True):
+    items: tuple[Item, ...] = ()
+
+
+class StoredItem(_Frame, frozen=True):
+    item: Item
+    started_at_ms: int | None = None
+    completed_at_ms: int | None = None
 
 
 class TurnChanged(_Frame, frozen=True):
@@ -139,6 +155,20 @@ class TokenUsage(_Frame, frozen=True):
 
 class UsageChanged(_Frame, frozen=True):
     token_usage: TokenUsage
+
+
+class Window(_Frame, frozen=True):
+    used_percent: float
+    resets_at: int | None = None
+
+
+class RateLimits(_Frame, frozen=True):
+    primary: Window | None = None
+    secondary: Window | None = None
+
+
+class LimitsChanged(_Frame, frozen=True):
+    rate_limits: RateLimits
 
 
 class PlanStep(_Frame, frozen=True):
@@ -204,14 +234,62 @@ class Resolved(_Frame, frozen=True):
     request_id: int | str
 
 
+class Page(_Frame, Generic[T], frozen=True):
+    data: tuple[T, ...]
+    next_cursor: str | None = None
+
+
 class Thread(_Frame, frozen=True):
     id: str
+    cwd: str = ""
+    path: str | None = None  # of its transcript
+    name: str | None = None
+    preview: str = ""
+    model: str | None = None
+    updated_at: int = 0
+    history_mode: str = "legacy"
+    originator: str | None = None
+    forked_from_id: str | None = None
+
+
+class ThreadRead(_Frame, frozen=True):
+    thread: Thread
+
+
+class Mode(_Frame, frozen=True):
+    mode: str | None = None
+    name: str = ""
+
+
+class Effort(_Frame, frozen=True):
+    reasoning_effort: str
+
+
+class Model(_Frame, frozen=True):
+    model: str
+    display_name: str = ""
+    is_default: bool = False
+    supported_reasoning_efforts: tuple[Effort, ...] = ()
+
+
+class Config(Struct, frozen=True):
+    """As in force, with every layer merged."""
+
+    model: str | None = None
+    model_provider: str | None = None
+    model_reasoning_effort: str | None = None
+    developer_instructions: str | None = None
+
+
+class ConfigRead(_Frame, frozen=True):
+    config: Config
 
 
 class ThreadOpened(_Frame, frozen=True):
     thread: Thread
     model: str
     reasoning_effort: str | None = None
+    collaboration_mode: Mode | None = None
 
 
 class TurnAccepted(_Frame, frozen=True):
@@ -234,7 +312,3 @@ class Hook(_Frame, frozen=True):
 
 class Hooks(_Frame, frozen=True):
     hooks: tuple[Hook, ...]
-
-
-class HookList(_Frame, frozen=True):
-    data: tuple[Hooks, ...]

@@ -22,10 +22,10 @@ class Project:
         """A value for Codex's `projects` that overrides whatever the user's own file says of this project."""
         return {str(directory): {"trust_level": level} for directory in self._directories}
 
-    def instructions(self) -> str:
-        """Codex drops the AGENTS.md of a project marked untrusted. These developer instructions put it back."""
+    def instructions(self) -> list[str]:
+        """Codex drops the AGENTS.md of a project marked untrusted. As developer instructions, these put it back."""
         names = ("AGENTS.override.md", "AGENTS.md", *self._config.project_doc_fallback_filenames)
-        parts, room = [self._config.developer_instructions], self._config.project_doc_max_bytes
+        parts, room = [], self._config.project_doc_max_bytes
         for directory in self._directories:
             for path in (directory / name for name in names):
                 # This runs outside the sandbox, so a link must not lead out of its directory.
@@ -35,4 +35,4 @@ class Project:
                     room -= len(data)
                     parts.append(f"# AGENTS.md instructions for {directory}\n\n{data.decode(errors='replace')}")
                     break
-        return "\n\n".join(filter(None, parts))
+        return parts

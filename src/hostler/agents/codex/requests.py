@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from hostler.agents.codex import tools
 from hostler.agents.codex.frames import Item, Request
-from hostler.model.details import Option, Other, Question, Questions, ToolDetail
+from hostler.model.details import Mcp, Option, Other, Question, Questions, ToolDetail
 from hostler.model.prompts import Allow, Answer, Reply
 
 COMMAND = "item/commandExecution/requestApproval"
@@ -36,7 +36,8 @@ def describe(
     if method == ELICITATION and request.meta and request.meta.get("codex_approval_kind") == "mcp_tool_call":
         server, tool, arguments = request.server_name, request.meta.get("tool_name"), request.meta.get("tool_params")
         same = (call.id for call in calls if (call.server, call.tool, call.arguments) == (server, tool, arguments))
-        return tools.mcp_name(server, tool or request.message), Other(arguments), next(same, None)
+        name = str(tool or request.message)
+        return tools.mcp_name(server, name), Mcp(server, name, arguments), next(same, None)
     return None
 
 

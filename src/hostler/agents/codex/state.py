@@ -4,30 +4,43 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from hostler.agents.base import Launch
 from hostler.agents.state import private_state
 from hostler.execution.policy import Access
 
 LOGINS = ("auth.json", ".credentials.json")  # the second is for MCP servers
 TRANSCRIPTS = ("sessions", "thread-writer-locks")  # the locks keep a terminal from writing one at the same time
+ARCHIVE = "archived_sessions"
 SCRATCH = (
     *("*.sqlite*", "sqlite", "*.jsonl", "*.lock", "log", "tmp", "cache", "shell_snapshots", "generated_images"),
-    *("archived_sessions", *TRANSCRIPTS),
+    *(ARCHIVE, *TRANSCRIPTS),
     *("app-server-*", "ipc", "*.sock"),  # these lead to a Codex outside the sandbox
 )
 
 
-def sandbox_paths(home: Path, cache: Path, *, persistent: bool, resuming: bool) -> dict[Path, Access]:
+def sandbox_paths(home: Path, cache: Path, launch: Launch) -> dict[Path, Access]:
     """Codex's databases only index the transcripts, so each workspace keeps its own in `cache`."""
+    persistent = launch.settings.persistent
     shared = TRANSCRIPTS if persistent else ()
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for name in *shared, ".tmp":  # with `.tmp` in scratch, each start would download the plugin catalog again
+    for name in *shared, ARCHIVE, ".tmp":  # with `.tmp` in scratch, each start would download the plugin catalog again
         (home / name).mkdir(exist_ok=True)
     paths = private_state(home, shared=("installation_id", *shared), scratch=SCRATCH)
     paths |= dict.fromkeys(login_files(home), Access.COPY)
-    if persistent and not resuming and not any(cache.glob("state_*.sqlite")):
+    if launch.session or launch.fork:  # a fork's transcript only points into that of its source, wherever that is now
+        return {home / "sessions": Access.READ, home / ARCHIVE: Access.READ} | paths
+    if persistent and not any(cache.glob("state_*.sqlite")):
         # Codex fills a new index from every transcript that it can see before it answers, at over 1 ms each.
         paths |= dict.fromkeys(_past_days(home / "sessions"), Access.HIDDEN)
     return paths
+
+
+def sessionless_paths(home: Path) -> dict[Path, Access]:
+    """With no thread there is no model, command or hook, so Codex gets the user's own index and transcripts.
+
+    They are one mount, because archiving is a rename, which cannot cross two. Settings stay read-only.
+    """
+    return private_state(home, shared=(), scratch=(*SCRATCH, *LOGINS, "installation_id")) | {home: Access.WRITE}
 
 
 def login_files(home: Path) -> list[Path]:

@@ -6,7 +6,7 @@ import re
 import shlex
 
 from hostler.agents.codex.frames import Change, Item, McpResult
-from hostler.model.details import Delegate, Edit, Fetch, Other, Plain, Read, Search, Shell, ToolDetail
+from hostler.model.details import Delegate, Edit, Fetch, Mcp, Plain, Read, Search, Shell, ToolDetail
 from hostler.model.events import ToolEnded, ToolStarted
 
 # One piece of a word as Codex quotes it: in single quotes, in double quotes, or bare.
@@ -18,13 +18,15 @@ _ONLY_LOOKS = re.compile(r"""(?:cat|rg|grep)(?: (?:-[a-zA-Z]+|[\w./][\w./-]*+|'[
 
 def started(item: Item, workspace: str) -> ToolStarted | None:
     """None if the item is no tool call that hostler knows."""
+    if _spawns(item):
+        return ToolStarted(item.id, "spawn_agent", delegation(item))
     match item.type:
         case "commandExecution":
             return ToolStarted(item.id, "exec_command", _command(item, workspace))
         case "fileChange":
             return ToolStarted(item.id, "apply_patch", edit(item.changes, workspace))
         case "mcpToolCall":
-            return ToolStarted(item.id, mcp_name(item.server, item.tool), Other(item.arguments))
+            return ToolStarted(item.id, mcp_name(item.server, item.tool), Mcp(item.server, item.tool, item.arguments))
         case "webSearch":
             return ToolStarted(item.id, "web_search", _web(item))
         case "imageView":
@@ -33,18 +35,16 @@ def started(item: Item, workspace: str) -> ToolStarted | None:
             return ToolStarted(item.id, "image_generation", Plain("Generate an image"))
         case "sleep":
             return ToolStarted(item.id, "sleep", Plain("Wait"))
-        case "collabAgentToolCall" if item.tool == "spawnAgent":
-            return ToolStarted(item.id, "spawn_agent", Delegate("default", item.prompt or ""))
         case "collabAgentToolCall":
             return ToolStarted(item.id, item.tool, Plain(item.prompt or "Subagents"))
-        case "subAgentActivity" if item.kind == "started":  # Codex gives the task's name, and not its text
-            return ToolStarted(item.id, "spawn_agent", Delegate("default", item.agent_path.rpartition("/")[2]))
         case "subAgentActivity":
             return ToolStarted(item.id, "subagent", Plain(f"{item.agent_path}: {item.kind}"))
     return None
 
 
 def ended(item: Item) -> ToolEnded:
+    if item.status == "completed" and _spawns(item):
+        return ToolEnded(item.id, "completed", detail=delegation(item))
     output = _output(item)
     detail = _web(item) if item.type == "webSearch" else None  # the query is known only now
     if item.status == "completed":
@@ -53,6 +53,16 @@ def ended(item: Item) -> ToolEnded:
         return ToolEnded(item.id, "stopped", output)
     error = item.error.message if item.error else f"Exit code {item.exit_code}" if item.exit_code else item.status
     return ToolEnded(item.id, "failed", output, error)
+
+
+def spawned(item: Item) -> str | None:
+    """The thread of the subagent that this call has made."""
+    return next(iter(item.receiver_thread_ids), item.agent_thread_id) if _spawns(item) else None
+
+
+def delegation(item: Item) -> Delegate:
+    """The newer tools encrypt a task's text, and give only its name."""
+    return Delegate("default", item.prompt or item.agent_path.rpartition("/")[2], spawned(item))
 
 
 def mcp_name(server: str, tool: object) -> str:
@@ -72,6 +82,13 @@ def shell(command: str, cwd: str | None, workspace: str) -> Shell:
 def edit(changes: tuple[Change, ...], workspace: str) -> Edit:
     paths = [path for change in changes for path in (change.path, change.kind.move_path) if path] or [""]
     return Edit(paths[0], "".join(_diff(change, workspace) for change in changes), tuple(paths[1:]))
+
+
+def _spawns(item: Item) -> bool:
+    return (item.type, item.tool or item.kind) in (
+        ("collabAgentToolCall", "spawnAgent"),
+        ("subAgentActivity", "started"),
+    )
 
 
 def _command(item: Item, workspace: str) -> ToolDetail:
