@@ -96,7 +96,7 @@ async def test_a_busy_turn_has_nothing_raw_and_counts_every_call(start, model, h
     )
     seen = await play(await start())
     assert only(seen, events.Raw) == []
-    assert [event.text for event in only(seen, events.TextDelta)] == ["Looking.", "Done."]
+    assert [event.text for event in only(seen, events.TextDelta)] == ["Looking.", "The subagent's words.", "Done."]
     assert [event.name for event in only(seen, events.ToolStarted)] == ["Bash", "Agent"]
     failed = only(seen, events.ToolEnded)[0]
     assert (failed.status, failed.error, failed.output[-3:]) == ("failed", "Exit code 3", "out")

@@ -119,7 +119,9 @@ def test_an_ordinary_turn():
 
 
 def test_a_prompt_stopped_in_the_queue_finishes_without_a_result():
-    assert feed(prompted(), lifecycle("a", "queued"), lifecycle("a", "cancelled")) == [Finished("stopped")]
+    translator = prompted()
+    translator.runs.stop()
+    assert feed(translator, lifecycle("a", "queued"), lifecycle("a", "cancelled")) == [Finished("stopped")]
 
 
 def test_the_last_words_on_a_stopped_prompt_do_not_end_the_next():
@@ -305,6 +307,14 @@ def test_a_stop_between_a_turn_and_its_steer_ends_the_run_as_stopped():
     translator.runs.stop()
     assert not translator.runs.steered("late")
     assert feed(translator, lifecycle("s", "cancelled")) == [Finished("stopped")]
+
+
+def test_a_run_whose_steer_a_stop_dropped_is_stopped_even_if_its_turn_completes():
+    translator = prompted()
+    feed(translator, init("a"))
+    translator.runs.steered("s")
+    translator.runs.stop()
+    assert runs(feed(translator, lifecycle("s", "cancelled"), result("a"))) == [Finished("stopped")]
 
 
 def test_a_rounded_cost_is_never_overstated_and_the_result_makes_it_exact():

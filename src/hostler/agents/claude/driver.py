@@ -108,16 +108,17 @@ class ClaudeDriver(Driver):
 
     async def configure(self, settings: Settings) -> bool:
         old, effort = self._settings, options.effort(settings)
-        changes: dict[str, frames.Input] = {}
+        changes: list[tuple[str | None, str, frames.Input]] = []
         if settings.model != old.model:
-            changes["set_model"] = {"model": settings.model}
+            changes.append((settings.model, "set_model", {"model": settings.model}))
         if settings.mode != old.mode:
-            changes["set_permission_mode"] = {"mode": settings.mode}
+            changes.append((settings.mode, "set_permission_mode", {"mode": settings.mode}))
         if effort != options.effort(old):
-            changes["apply_flag_settings"] = {"settings": {"effortLevel": effort}}
+            changes.append((effort, "apply_flag_settings", {"settings": {"effortLevel": effort}}))
         async with step("Claude Code to change its settings"):
-            for subtype, fields in changes.items():
-                if (await self._ask(subtype, **fields)).error:  # some modes, the default too, are only had at the start
+            for value, subtype, fields in changes:
+                # Only a new process goes back to the user's own default, or takes `bypassPermissions`.
+                if not value or (await self._ask(subtype, **fields)).error:
                     return False
         self._settings = settings
         return True

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.agents.claude import blocks, transcripts
+from hostler.agents.claude import blocks, options, transcripts
 from hostler.agents.claude.frames import Block, Message, parse
 from hostler.agents.claude.tools import ToolCalls
 from hostler.agents.claude.transcripts import Row
@@ -23,7 +23,7 @@ from hostler.model.events import Compaction, Failure, SubagentUpdated, ToolStart
 from hostler.model.prompts import Image
 
 _COMMAND = re.compile(r"<command-(?:name|args)>([^<]*)<")
-_NOT_TYPED = ("<local-command-", "<bash-", "<task-notification>", "<system-reminder>")
+_NOT_TYPED = ("<local-command-", "<task-notification>", "<system-reminder>")
 _MAX_META = 2**16
 _MAX_DEPTH = 20  # of subagents
 
@@ -104,10 +104,14 @@ class Replay:
             if self._compacted:
                 yield from self._begin(self._command)
                 yield Compaction("completed", "manual")
+        elif prompt.text.startswith("<bash-"):  # a command typed after "!", and then its output
+            if typed := re.fullmatch("<bash-input>(.*)</bash-input>", prompt.text, re.DOTALL):
+                self._command = replace(prompt, text=f"!{typed[1]}")
         elif prompt.text.startswith(_NOT_TYPED) or (row.origin and row.origin.get("kind") != "human"):
             self._command = None
         else:
-            self.recalled = replace(self.recalled, mode=row.permission_mode or self.recalled.mode)
+            if row.permission_mode and row.permission_mode != "bypassPermissions":  # only the user may ask for that
+                self.recalled = replace(self.recalled, mode=options.mode(row.permission_mode))
             yield from self._begin(prompt)
 
     def _begin(self, prompt: UserMessage) -> Iterator[Content | Finished]:

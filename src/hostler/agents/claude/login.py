@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from hostler.agents.base import Env, Login
-from hostler.agents.claude.state import CREDENTIALS, account_file, read_json, state_directory
+from hostler.agents.claude.state import CREDENTIALS, UserSettings, account_file, read_json, state_directory
 
 _API_KEY = "ANTHROPIC_API_KEY"
 _CREDENTIAL_VARIABLES = {  # in Claude Code's order of preference
@@ -45,11 +45,6 @@ _PROVIDERS = {
 }
 
 
-class _Settings(Struct, rename="camel"):
-    env: dict[str, Any] = {}
-    api_key_helper: str | None = None
-
-
 class _Credentials(Struct, rename="camel"):
     claude_ai_oauth: dict[str, Any] | None = None
 
@@ -60,7 +55,7 @@ class _Account(Struct, rename="camel"):
 
 
 def choose_login(env: Env, configured: Collection[str]) -> Login:
-    settings = read_json(state_directory(env) / "settings.json", _Settings) or _Settings()
+    settings = read_json(state_directory(env) / "settings.json", UserSettings) or UserSettings()
     env = {**env, **{name: str(value) for name, value in settings.env.items()}}
     for switch, provider in _PROVIDERS.items():
         if env.get(switch, "").strip().lower() in ("1", "true", "yes", "on"):

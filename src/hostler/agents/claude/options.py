@@ -1,4 +1,4 @@
-"""A conversation's settings in Claude Code's terms, and what it offers in hostler's. No IO."""
+"""A conversation's settings in Claude Code's terms, and what it offers in hostler's."""
 
 import re
 from typing import Any
@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from hostler.agents.base import Launch
 from hostler.agents.claude.frames import Input
+from hostler.agents.claude.state import default_model
 from hostler.model.catalog import Mode, Model, Offer
 from hostler.model.errors import Misuse
 from hostler.model.settings import TOOL_SERVER, McpServer, Settings
@@ -30,7 +31,7 @@ def arguments(launch: Launch, session: str) -> list[str]:
         "resume-session-at": fork and fork.anchor,
         "session-id": None if source == session else session,
         "system-prompt-snapshot": source and settings.instructions and "off",  # or the old instructions would stand
-        "model": settings.model,
+        "model": settings.model or (source and default_model(launch)),
         "permission-mode": settings.mode,
         "effort": effort(settings),
         "allowedTools": TOOL_SERVER in settings.mcp_servers and f"mcp__{TOOL_SERVER}",
@@ -52,6 +53,11 @@ def effort(settings: Settings) -> str | None:
     if level not in _EFFORTS:  # Claude Code would ignore it
         raise Misuse(f"Claude Code has no effort {settings.effort!r}. Choose one of {', '.join(_EFFORTS)}.")
     return None if level == "default" else level
+
+
+def mode(native: str) -> str:
+    """To hostler, "default" is the user's own choice of mode, so the mode of that name goes by its alias."""
+    return "manual" if native == "default" else native
 
 
 def mcp_server(name: str, server: McpServer) -> Input:
@@ -86,6 +92,6 @@ def offer(greeting: Any, refusal: str) -> Offer:
         )
         for model in msgspec.convert(greeting, _Greeting).models
     )
-    names = re.findall(r"\w+", refusal.partition("must be one of")[2])
+    names = map(mode, re.findall(r"\w+", refusal.partition("must be one of")[2]))
     modes = (Mode(id=name, label=re.sub("(?=[A-Z])", " ", name).capitalize()) for name in names)
     return Offer(tuple(models), tuple(modes))

@@ -26,6 +26,7 @@ class Runs:
         self._waiting: set[str] = set()  # messages that are sent, and not yet finished
         self._in_turn = False
         self._stopping = False
+        self._dropped = False  # a stop caught a message in the queue, so the run is stopped however its turn ends
         self._outcome = _NO_RESULT  # of this run's latest turn
         self._limit: Failure | None = None
 
@@ -73,19 +74,19 @@ class Runs:
         if frame.command_uuid not in self._waiting or frame.state in ("queued", "started"):
             return []
         self._waiting.remove(frame.command_uuid)
-        if frame.state == "cancelled" and (self._stopping or self._outcome is _NO_RESULT):
-            self._outcome = Finished("stopped")
+        self._dropped |= frame.state == "cancelled" and self._stopping
         return self._end()
 
     def _begin(self) -> bool:
         if self.running:
             return False
         self._older_tasks, self._outcome = self.tasks, _NO_RESULT
-        self._stopping = self.manual = self.compacted = False
+        self._stopping = self._dropped = self.manual = self.compacted = False
         return True
 
     def _end(self) -> list[Signal]:
-        return [] if self.running else [replace(self._outcome, anchor=self.anchor)]
+        outcome = Finished("stopped") if self._dropped else self._outcome
+        return [] if self.running else [replace(outcome, anchor=self.anchor)]
 
     def _judge(self, result: frames.Result) -> Finished:
         """`subtype` and `is_error` mislead: a model error is a "success", and a stop is an error."""

@@ -4,7 +4,7 @@ import re
 import struct
 from codecs import BOM_UTF8
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -23,6 +23,13 @@ _SCRATCH = (
     *("*.lock", "*.lock.*", "*.tmp.*"),
 )
 _LONGEST_NAME = 200
+_MANAGED_SETTINGS = Path("/etc/claude-code/managed-settings.json")
+
+
+class UserSettings(msgspec.Struct, rename="camel"):
+    env: dict[str, Any] = {}
+    api_key_helper: str | None = None
+    model: str | None = None
 
 
 def state_directory(env: Env) -> Path:
@@ -60,6 +67,19 @@ def sandbox_paths(launch: Launch, session: str) -> dict[Path, Access]:
             kept.mkdir(mode=0o700, parents=True, exist_ok=True)
             paths[kept] = Access.WRITE
     return paths
+
+
+def default_model(launch: Launch) -> str:
+    """The model that a new session would get. Left to itself, a resumed one keeps the model that it used last."""
+    own = ("settings.local.json", "settings.json") if launch.settings.trust else ()
+    files = (
+        _MANAGED_SETTINGS,
+        *(launch.cwd / ".claude" / name for name in own),
+        state_directory(launch.env) / "settings.json",
+    )
+    found = [settings for file in files if (settings := read_json(file, UserSettings))]
+    variables = (env.get("ANTHROPIC_MODEL") for env in (*(each.env for each in found), launch.env))
+    return str(next(filter(None, (*variables, *(each.model for each in found))), "default"))
 
 
 def read_json(path: Path, shape: type[T]) -> T | None:
