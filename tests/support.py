@@ -29,9 +29,18 @@ def check_log(info, log):
         turn = [event for event in log if event.turn == number]
         assert of(events.TurnStarted, turn) == turn[:1]
         assert of(events.TurnEnded, turn) == turn[-1:]
-        assert of(events.UserMessage, turn) == (turn[1:2] if turn[0].origin == "user" else [])
-        _check_pairs(turn, "item", events.ToolStarted, events.ToolEnded, between=events.ToolOutput)
+        if turn[0].origin == "user":  # any later message is a steer or a correction
+            assert of(events.UserMessage, timeline(turn))[:1] == turn[1:2]
+        _check_tools(timeline(turn))
+    assert of((events.UserMessage, events.ToolStarted), [event for event in timeline(log) if not event.turn]) == []
+    for subagent in {event.subagent for event in log} - {None}:
+        assert of(events.SubagentUpdated, timeline(log, subagent))
+        _check_tools(timeline(log, subagent))
     _check_pairs(log, "request", events.RequestOpened, events.RequestClosed)
+
+
+def _check_tools(log):
+    _check_pairs(log, "item", events.ToolStarted, events.ToolEnded, between=events.ToolOutput)
 
 
 def _check_pairs(log, key, opening, closing, between=()):
@@ -44,6 +53,11 @@ def _check_pairs(log, key, opening, closing, between=()):
 
 def of(kind, log):
     return [event for event in log if isinstance(event, kind)]
+
+
+def timeline(log, subagent=None):
+    """The events of one subagent, which may span turns, or else those of the agent itself."""
+    return [event for event in log if event.subagent == subagent]
 
 
 def text_of(kind, log):
