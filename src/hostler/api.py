@@ -2,8 +2,10 @@
 
 import hostler.details as details
 import hostler.events as events
-from hostler.client.conversations import Conversation, Turn, Workspace
+from hostler.client.conversations import Conversation, Turn
 from hostler.client.hosts import Host, connect, run
+from hostler.client.workspaces import Workspace
+from hostler.model.catalog import Mode, Model, NativeSession, Offer
 from hostler.model.errors import (
     AgentExited,
     AgentFailed,
@@ -13,6 +15,7 @@ from hostler.model.errors import (
     Disconnected,
     HomeInUse,
     HostlerError,
+    InvalidState,
     Misuse,
     NotFound,
     NotLoggedIn,
@@ -25,10 +28,12 @@ from hostler.model.errors import (
     TimedOut,
     TooLarge,
     TurnFailed,
+    TurnNotRunning,
     Unsupported,
 )
-from hostler.model.prompts import Image, Reference
-from hostler.model.views import ConversationInfo, RequestInfo
+from hostler.model.prompts import File, Image, Reference
+from hostler.model.settings import Limits, McpServer
+from hostler.model.views import ConversationInfo, QueuedPrompt, RequestInfo, UsageRow, WorkspaceInfo
 
 Result = events.TurnEnded
 
@@ -41,13 +46,22 @@ __all__ = [
     "Conversation",
     "ConversationInfo",
     "Disconnected",
+    "File",
     "HomeInUse",
     "Host",
     "HostlerError",
     "Image",
+    "InvalidState",
+    "Limits",
+    "McpServer",
     "Misuse",
+    "Mode",
+    "Model",
+    "NativeSession",
     "NotFound",
     "NotLoggedIn",
+    "Offer",
+    "QueuedPrompt",
     "Reference",
     "RequestInfo",
     "RequestNotOpen",
@@ -61,8 +75,11 @@ __all__ = [
     "TooLarge",
     "Turn",
     "TurnFailed",
+    "TurnNotRunning",
     "Unsupported",
+    "UsageRow",
     "Workspace",
+    "WorkspaceInfo",
     "connect",
     "details",
     "events",

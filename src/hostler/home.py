@@ -2,6 +2,13 @@
 
 import os
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+LONGEST_ADDRESS = 100
+UMASK = "HOSTLER_UMASK"  # how a caller's umask travels with its environment
+
 
 class Home:
     """`path`, else `$HOSTLER_HOME`, else the platform's directories."""
@@ -21,6 +28,8 @@ class Home:
         self.log = os.path.join(self.path, "daemon.log")
         self.agents = os.path.join(self.path, "agents")
         self.caches = os.path.join(self.path, "caches")
+        self.exchange = os.path.join(self.path, "exchange")
+        self.neutral = os.path.join(self.path, "neutral")
         self.markers = os.path.join(self.path, "markers")
 
     def create(self) -> None:
@@ -34,3 +43,14 @@ class Home:
             raise StoreFailed(
                 f"Cannot use {self.path} as hostler's home: {error.strerror}. Set HOSTLER_HOME to a directory of yours."
             ) from error
+
+
+def at_socket(path: str, use: "Callable[[str], None]") -> None:
+    """Bind or connect to `path`. A socket's address holds about 100 bytes, so a long path goes by descriptor."""
+    if len(os.fsencode(path)) <= LONGEST_ADDRESS:
+        return use(path)
+    directory = os.open(os.path.dirname(path), os.O_RDONLY)
+    try:
+        return use(f"/proc/self/fd/{directory}/{os.path.basename(path)}")
+    finally:
+        os.close(directory)

@@ -112,7 +112,6 @@ async def test_stopping_the_daemon_tells_its_clients_and_is_not_undone_by_them(h
                 seen.append(event)
         await until(lambda: gone(daemon))
     assert seen[-1].status == "interrupted"
-    assert not (home.hostler_home / "daemon.sock").exists()
 
 
 @pytest.mark.parametrize("content", ["", "junk", "{pid}\n"])

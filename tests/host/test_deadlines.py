@@ -166,7 +166,7 @@ async def test_closing_an_idle_conversation_aborts_once(fake, conversation):
     assert (driver.aborts, (await conversation.info()).live) == (1, False)
 
 
-@pytest.mark.parametrize("holder", [Background(True), Asked("k", "Bash", Shell("ls"), by_subagent=True)])
+@pytest.mark.parametrize("holder", [Background(True), Asked("k", "Bash", Shell("ls"), subagent="s")])
 async def test_an_idle_process_is_released_unless_it_is_still_needed(fake, conversation, holder):
     _, driver = await running(fake, conversation)
     with frozen_clock() as clock:

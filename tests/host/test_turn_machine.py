@@ -73,7 +73,7 @@ class World:
     async def ask(self):
         for driver in self.drivers(running=True):
             key = next(self.names)
-            driver.emit([Asked(key, "Bash", Shell("ls"), by_subagent=int(key) % 2 == 0), Withdrawn(str(int(key) - 3))])
+            driver.emit([Asked(key, "Bash", Shell("ls"), subagent="s" if int(key) % 2 else None), Withdrawn(str(int(key) - 3))])
 
     async def wake(self):
         for driver in self.drivers(running=False):

@@ -18,6 +18,11 @@ _SECRET_NAME = re.compile(
 _URL_WITH_PASSWORD = re.compile(r"://[^/@\s:]*:[^/@\s]+@")
 # These look secret and are not, or carry the only way to the model. git refuses to run without its numbered keys.
 _NEEDED = ("*_PROXY", "*_proxy", "GIT_CONFIG_KEY_*", "GIT_CONFIG_VALUE_*")
+# These differ from one shell or terminal to the next, and are no reason to restart an agent.
+_PASSING = re.compile(
+    r"_|SHLVL|(OLD)?PWD|COLUMNS|LINES|\w*TERM\w*|\w*TTY|WINDOW\w*|STY|PYTEST_CURRENT_TEST|XDG_SESSION_\w+"
+    r"|(TMUX|SSH|KITTY|VSCODE|ZELLIJ|ALACRITTY|STARSHIP|ATUIN|DIRENV|WT)(_\w+)?"
+)
 
 
 def agent_environment(profile: Profile, caller: Env, settings: Settings, enclosing: Iterable[str]) -> tuple[Env, Login]:
@@ -29,12 +34,17 @@ def agent_environment(profile: Profile, caller: Env, settings: Settings, enclosi
     inherited = {
         name: value
         for name, value in base_environment(caller).items()
-        if not _matches(name, left_out) and (not _looks_secret(name, value) or _matches(name, needed))
+        if not _matches(name, left_out) and (not looks_secret(name, value) or _matches(name, needed))
     }
     for name in profile.config.pass_env:
         if name not in configured and "*" not in name:
             raise NotLoggedIn(f"{name} is not set, and [agents.{profile.name}] lists it in `pass_env`. Export it.")
     return inherited | configured, login
+
+
+def lasting(caller: Env | None) -> dict[str, str]:
+    """The part of a caller's environment that counts in deciding whether it has changed."""
+    return {name: value for name, value in (caller or {}).items() if not _PASSING.fullmatch(name)}
 
 
 def base_environment(caller: Env) -> dict[str, str]:
@@ -48,7 +58,7 @@ def configured_variables(profile: Profile, caller: Env) -> dict[str, str]:
     return passed | {name: expand_user(value, caller) for name, value in profile.config.env.items()}
 
 
-def _looks_secret(name: str, value: str) -> bool:
+def looks_secret(name: str, value: str) -> bool:
     return bool(_SECRET_NAME.search(name) or _URL_WITH_PASSWORD.search(value))
 
 

@@ -1,6 +1,5 @@
 """Follows a conversation: shows its events, puts its requests to the user and, in `attach`, takes prompts."""
 
-import os
 import select
 import signal
 import time
@@ -11,9 +10,9 @@ from datetime import datetime
 from hostler import protocol
 from hostler.cli import keyboard, replies
 from hostler.cli.queries import print_json
-from hostler.cli.text import is_utf8
 from hostler.cli.transcript import Request, Transcript, request_id
 from hostler.client.blocking import Client, Stream
+from hostler.client.caller import environment
 from hostler.home import Home
 from hostler.model import events
 from hostler.model.details import Questions
@@ -23,11 +22,6 @@ from hostler.model.views import ConversationInfo
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _TICK_SECONDS = 0.15
-
-
-def environment() -> dict[str, str]:
-    """This process's variables, less any that are not UTF-8: JSON cannot carry them."""
-    return {name: value for name, value in os.environ.items() if is_utf8(name + value)}
 
 
 class Watch:

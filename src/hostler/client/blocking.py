@@ -6,7 +6,7 @@ import json
 import select
 import time
 
-from hostler.client.dial import dial
+from hostler.client.dial import REDIALS, STREAMED, dial
 from hostler.home import Home
 from hostler.model.errors import Disconnected, Misuse, from_code
 
@@ -18,9 +18,6 @@ if TYPE_CHECKING:
 
     R = TypeVar("R")
 
-REDIALS = 3  # in a row with nothing read, so that a daemon that cannot stay up is not started for ever
-
-_EVENT = b'{"type":'
 _RESULT = b'{"jsonrpc":"2.0","id":1,"result":'
 
 
@@ -156,7 +153,7 @@ class Stream(Client):
             self._redial(error)
             self._send("events.stream", self._params)
             return []
-        if lines and not lines[-1].startswith(_EVENT):
+        if lines and not lines[-1].startswith(STREAMED):
             self._ending = lines.pop()
         if lines:
             self._params["after"] = json.loads(lines[-1])["seq"]

@@ -1,72 +1,142 @@
-"""Workspaces, conversations and turns, as a program holds them."""
+"""Conversations and turns, as a program holds them."""
 
-import mimetypes
-import os
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+from msgspec.structs import replace
 
 from hostler import protocol as ops
+from hostler.client import shapes
+from hostler.client.caller import environment
 from hostler.client.links import Link
-from hostler.model.errors import Misuse
-from hostler.model.events import Event, TurnEnded
-from hostler.model.prompts import Allow, Answer, Attachment, Deny, Image, Prompt
-from hostler.model.settings import Approve, Sandbox, Settings
-from hostler.model.views import ConversationInfo, RequestInfo
-
-StrPath = str | os.PathLike[str]
+from hostler.client.options import Attachments, prompt_of
+from hostler.client.tools import Tool, serve
+from hostler.model.events import Event, Failure, SubagentUpdated, TurnEnded, decode_event
+from hostler.model.prompts import Allow, Answer, Deny
+from hostler.model.settings import Limits
+from hostler.model.views import ConversationInfo, QueuedPrompt, RequestInfo
 
 
 class Turn:
     """One prompt and all that the agent does about it. Iterate over it for its events, from its start to its end."""
 
-    def __init__(self, link: Link, sent: ops.Sent) -> None:
+    def __init__(self, link: Link, sent: ops.Sent, output: Any = None) -> None:
         self._link = link
         self._sent = sent
-        self._result: TurnEnded | None = None
+        self._output = output
+        self._ended: TurnEnded | None = None
         self.number = sent.turn
 
     async def __aiter__(self) -> AsyncIterator[Event]:
         stream = ops.Events(self._sent.conversation, self._sent.after, until_turn=self.number)
-        async with aclosing(self._link.events(stream)) as pages:
+        async with aclosing(self._link.stream(stream)) as pages:
             async for page in pages:
-                for event in page:
+                for event in map(decode_event, page):
                     if event.turn == self.number:
                         if isinstance(event, TurnEnded):
-                            self._result = event
+                            self._ended = event
                         yield event
 
     async def result(self) -> TurnEnded:
         """Wait for the end. A failed turn is a result too, with an `error`."""
-        if self._result is None:
-            ended = await self._link.call(ops.Wait(self._sent.conversation, self.number))
-            assert isinstance(ended, TurnEnded)
-            self._result = ended
-        return self._result
+        wait = ops.Wait(self._sent.conversation, self.number)
+        ended: Event = self._ended if self._ended else await self._link.call(wait)
+        assert isinstance(ended, TurnEnded)
+        if self._output is None or ended.status != "completed":
+            return ended
+        try:
+            return replace(ended, output=shapes.build(ended.output, self._output))
+        except msgspec.ValidationError as error:  # by a rule of the type's that no schema can state
+            failure = Failure("bad_output", f"The answer does not fit its type: {error}. It was: {ended.text[:2000]}")
+            return replace(ended, status="failed", error=failure, output=None)
+
+    async def steer(
+        self, text: str, *, attachments: Attachments = (), message_id: str | None = None, deny_requests: bool = False
+    ) -> None:
+        """Add a message to this turn while it runs. Raises `TurnNotRunning` if it is too late for that."""
+        prompt = prompt_of(text, attachments, message_id)
+        await self._link.call(ops.Steer(self._sent.conversation, prompt, self.number, deny_requests))
 
     async def stop(self) -> None:
         """End this turn and its commands, or take it out of the queue. Returns once it has ended."""
         await self._link.call(ops.Stop(self._sent.conversation, self.number))
 
+    async def withdraw(self) -> None:
+        """Take it out of the queue. Raises `InvalidState` once it has begun."""
+        await self._link.call(ops.Withdraw(self._sent.conversation, self.number))
+
 
 class Conversation:
     """It outlives this object, its agent's process and its host."""
 
-    def __init__(self, link: Link, info: ConversationInfo) -> None:
+    def __init__(self, link: Link, info: ConversationInfo, tools: Sequence[Tool]) -> None:
         self._link = link
+        self._tools = tools
         self.id = info.id
         self.agent = info.agent
         self.cwd = Path(info.cwd)
+
+    @classmethod
+    async def _open(cls, link: Link, operation: ops.Operation[ConversationInfo], tools: Sequence[Tool]) -> Self:
+        conversation = cls(link, await link.call(operation), tools)
+        await serve(link, conversation.id, tools)
+        return conversation
 
     def __repr__(self) -> str:
         return f"<Conversation {self.id} with {self.agent} in {self.cwd}>"
 
     async def send(
-        self, text: str, *, attachments: Iterable[Attachment | StrPath] = (), message_id: str | None = None
+        self, text: str, *, attachments: Attachments = (), message_id: str | None = None, output: Any = None
     ) -> Turn:
-        """Returns once the prompt is on disk. It is queued if a turn is running. A path attaches that image."""
-        prompt = Prompt(text, tuple(map(_attachment, attachments)), message_id)
-        return Turn(self._link, await self._link.call(ops.Send(self.id, prompt, _environment())))
+        """Returns once the prompt is on disk. It is queued if a turn is running.
+
+        `output` is a type or a JSON schema that the answer must fit. The result's `output` then holds it.
+        """
+        prompt = prompt_of(text, attachments, message_id, output)
+        return Turn(self._link, await self._link.call(ops.Send(self.id, prompt, environment())), output)
+
+    async def steer(
+        self, text: str, *, attachments: Attachments = (), message_id: str | None = None, deny_requests: bool = False
+    ) -> Turn:
+        """Add a message to whichever turn is running, and give the rest of that turn. May raise `TurnNotRunning`."""
+        prompt = prompt_of(text, attachments, message_id)
+        return Turn(self._link, await self._link.call(ops.Steer(self.id, prompt, None, deny_requests)))
+
+    async def compact(self) -> Turn:
+        """Have the agent sum up its context, in a turn of its own."""
+        return await self.send("/compact")
+
+    async def queue(self) -> list[QueuedPrompt]:
+        return await self._link.call(ops.ListQueue(self.id))
+
+    async def withdraw(self, turn: int) -> None:
+        await self._link.call(ops.Withdraw(self.id, turn))
+
+    async def configure(
+        self,
+        *,
+        model: str | None = None,
+        mode: str | None = None,
+        effort: str | None = None,
+        turn_limits: Limits | None = None,
+        limits: Limits | None = None,
+    ) -> None:
+        """From the next turn on. "default" gives a choice back to the agent."""
+        await self._link.call(ops.Configure(self.id, model, mode, effort, turn_limits, limits))
+
+    async def fork(self, at: int | None = None, *, agent: str | None = None) -> Self:
+        """A new conversation with this history, up to and with the turn `at`. With `agent`, that one goes on."""
+        return await self._open(self._link, ops.Fork(self.id, at, agent, environment()), self._tools)
+
+    async def subagents(self) -> list[SubagentUpdated]:
+        return await self._link.call(ops.ListSubagents(self.id))
+
+    async def adopt(self, subagent: str) -> Self:
+        """That subagent as a conversation of its own, which runs in this one's process."""
+        return await self._open(self._link, ops.Adopt(self.id, subagent, environment()), ())
 
     async def wait(self) -> TurnEnded:
         """Wait for the end of the last turn that was sent, by any client."""
@@ -80,10 +150,10 @@ class Conversation:
 
     async def events(self, after: int = 0, follow: bool = True) -> AsyncIterator[Event]:
         """The stored events with a `seq` above `after`, then with `follow`, the new ones as they come."""
-        async with aclosing(self._link.events(ops.Events(self.id, after, follow))) as pages:
+        async with aclosing(self._link.stream(ops.Events(self.id, after, follow))) as pages:
             async for page in pages:
-                for event in page:
-                    yield event
+                for line in page:
+                    yield decode_event(line)
 
     async def history(self, before: int | None = None, limit: int = 200) -> list[Event]:
         """The newest page of events with a `seq` below `before`, oldest first."""
@@ -113,58 +183,9 @@ class Conversation:
         await self._link.call(ops.Close(self.id))
 
     async def archive(self, archived: bool = True) -> None:
-        """Close it and take it out of the listing. Its history stays."""
-        await self._link.call(ops.Archive(self.id, archived))
+        """Close it and take it out of the listing, hostler's and the agent's own. Its history stays."""
+        await self._link.call(ops.Archive(self.id, archived, environment()))
 
     async def remove(self) -> None:
         """Close it and delete its history. The workspace and the agent's own transcript stay."""
         await self._link.call(ops.Remove(self.id))
-
-
-class Workspace:
-    def __init__(self, link: Link, path: Path) -> None:
-        self._link = link
-        self.path = path
-
-    async def conversation(
-        self,
-        agent: str | None = None,
-        *,
-        model: str | None = None,
-        mode: str | None = None,
-        effort: str | None = None,
-        approve: Approve = "ask",
-        sandbox: Sandbox = "workspace",
-        trust: bool = False,
-        env: Mapping[str, str] | None = None,
-        persistent: bool = True,
-    ) -> Conversation:
-        """Begin a conversation. Its agent starts with the first prompt."""
-        settings = Settings(
-            agent=agent,
-            model=model,
-            mode=mode,
-            effort=effort,
-            approve=approve,
-            sandbox=sandbox,
-            trust=trust,
-            env=dict(env or {}),
-            persistent=persistent,
-        )
-        return Conversation(self._link, await self._link.call(ops.Create(str(self.path), settings, _environment())))
-
-
-def _environment() -> dict[str, str]:
-    return {name.decode(errors="replace"): value.decode(errors="replace") for name, value in os.environb.items()}
-
-
-def _attachment(given: Attachment | StrPath) -> Attachment:
-    if isinstance(given, Attachment):
-        return given
-    media_type = mimetypes.guess_type(given)[0] or ""
-    if not media_type.startswith("image/"):
-        raise Misuse(f"{given} is not an image. Put other files in the workspace, and name them in the prompt.")
-    try:
-        return Image(media_type, Path(given).read_bytes())
-    except OSError as error:
-        raise Misuse(f"Cannot attach {given}: {error.strerror}.") from error

@@ -7,18 +7,15 @@ import os
 import sys
 import time
 
-from hostler.home import Home
+from hostler.home import Home, at_socket
 from hostler.model.errors import Disconnected, HomeInUse, from_code
 from hostler.version import __version__
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
 GREETING = b"hostler %s\n" % __version__.encode()
 START_SECONDS = 30
+REDIALS = 3  # in a row with nothing read, so that a daemon that cannot stay up is not started for ever
+STREAMED = b'{"type":'  # how a line of a stream begins, and a response does not
 HANDOVER_SECONDS = 4  # a daemon that is starting or stopping owns the home and does not answer
-LONGEST_ADDRESS = 100
 
 _STOP_IF_IDLE = b'{"jsonrpc":"2.0","id":1,"method":"daemon.stop","params":{"only_if_idle":true}}\n'
 
@@ -37,21 +34,10 @@ def dial(home: Home, *, start: bool = True) -> _socket.socket | None:
     return connection or _start(home)
 
 
-def socket_address(home: Home, use: Callable[[str], None]) -> None:
-    """Call `use` with the socket's address. An address holds about 100 bytes, so a long path goes by descriptor."""
-    if len(os.fsencode(home.socket)) <= LONGEST_ADDRESS:
-        return use(home.socket)
-    directory = os.open(home.path, os.O_RDONLY)
-    try:
-        return use(f"/proc/self/fd/{directory}/{os.path.basename(home.socket)}")
-    finally:
-        os.close(directory)
-
-
 def _connect(home: Home) -> tuple[_socket.socket | None, bytes]:
     connection = _socket.socket(_socket.AF_UNIX)
     try:
-        socket_address(home, connection.connect)
+        at_socket(home.socket, connection.connect)
         connection.settimeout(START_SECONDS)
         if greeting := _read_line(connection):
             connection.settimeout(None)
@@ -60,7 +46,8 @@ def _connect(home: Home) -> tuple[_socket.socket | None, bytes]:
         pass
     except OSError as error:
         connection.close()
-        raise Disconnected(f"Cannot reach the daemon at {home.socket}: {error}. Run `hostler doctor`.") from error
+        fix = f"If it hangs, end it: its process id is in {home.lock}."
+        raise Disconnected(f"Cannot reach the daemon at {home.socket}: {error}. {fix}") from error
     connection.close()
     return None, b""
 

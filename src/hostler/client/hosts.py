@@ -1,21 +1,25 @@
 """The ways in: `Host`, `connect` and `run`."""
 
 import asyncio
-import os
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, suppress
-from pathlib import Path
-from typing import Any, Self
+from datetime import date
+from typing import Any, Literal, Self, Unpack
 
 from hostler import protocol as ops
-from hostler.client.conversations import Conversation, StrPath, Workspace
+from hostler.client.attachments import StrPath
+from hostler.client.caller import environment
+from hostler.client.conversations import Conversation, Turn
 from hostler.client.links import Link, LocalLink, SocketLink
+from hostler.client.options import Attachments, Options
+from hostler.client.tools import Function, Tool
+from hostler.client.workspaces import Workspace, absolute
 from hostler.home import Home
+from hostler.model.catalog import Offer
 from hostler.model.errors import Misuse, RequestNotOpen, TurnFailed, Unsupported
 from hostler.model.events import RequestOpened, TurnEnded
-from hostler.model.prompts import Attachment
-from hostler.model.settings import Approve, Sandbox
-from hostler.model.views import ConversationInfo, RequestInfo
+from hostler.model.settings import Sandbox
+from hostler.model.views import ConversationInfo, RequestInfo, UsageRow
 
 
 class Host:
@@ -31,6 +35,7 @@ class Host:
 
     async def __aenter__(self) -> Self:
         self._open_link = await self._open()
+        self._stack.push_async_callback(self._open_link.close)
         return self
 
     async def __aexit__(self, *error: object) -> None:
@@ -39,13 +44,11 @@ class Host:
     async def workspace(self, path: StrPath = ".", *, worktree: bool = False) -> Workspace:
         if worktree:
             raise Unsupported("hostler does not make worktrees. Make one with `git worktree add`, and pass its path.")
-        absolute = Path(os.path.expanduser(path)).absolute()
-        await self._link.call(ops.OpenWorkspace(str(absolute)))
-        return Workspace(self._link, absolute)
+        return Workspace(self._link, await self._link.call(ops.OpenWorkspace(absolute(path))))
 
-    async def conversation(self, id: str) -> Conversation:
-        """A stored conversation, by its id or a unique prefix of it."""
-        return Conversation(self._link, await self._link.call(ops.Show(id)))
+    async def conversation(self, id: str, *, tools: Sequence[Function] = ()) -> Conversation:
+        """A stored conversation, by its id or a unique prefix of it. `tools` are those that it was created with."""
+        return await Conversation._open(self._link, ops.Show(id), [Tool(function) for function in tools])
 
     async def conversations(self, *, archived: bool = False) -> list[ConversationInfo]:
         """Most recently active first. `archived` includes the archived ones."""
@@ -54,6 +57,18 @@ class Host:
     async def requests(self) -> list[RequestInfo]:
         """The open requests of all conversations."""
         return await self._link.call(ops.ListRequests())
+
+    async def offer(self, agent: str | None = None, *, sandbox: Sandbox = "workspace") -> Offer:
+        """The agent's models, modes and features."""
+        return await self._link.call(ops.ReadOffer(agent, None, sandbox, environment()))
+
+    async def usage(
+        self,
+        by: Sequence[Literal["day", "agent", "workspace"]] = ("day", "agent", "workspace"),
+        since: date | None = None,
+    ) -> list[UsageRow]:
+        """What has been spent, also in conversations that are since removed."""
+        return await self._link.call(ops.ReportUsage(tuple(by), since))
 
     @property
     def _link(self) -> Link:
@@ -66,15 +81,12 @@ class Host:
 
     async def _attach(self, *, start: bool) -> Link | None:
         link = SocketLink(self._home)
-        if not await link.connect(start=start):
-            return None
-        self._stack.push_async_callback(link.close)
-        return link
+        return link if await link.connect(start=start) else None
 
     async def _embed(self, *, stored: bool) -> Link:
-        from hostler.host.core import open_core  # a client of the daemon does without all that
+        from hostler.host.service import open_service  # a client of the daemon does without all that
 
-        return LocalLink(await self._stack.enter_async_context(open_core(self._home, stored=stored)))
+        return LocalLink(await self._stack.enter_async_context(open_service(self._home, stored=stored)))
 
 
 class _DaemonHost(Host):
@@ -99,14 +111,9 @@ def run(
     *,
     agent: str | None = None,
     cwd: StrPath = ".",
-    model: str | None = None,
-    mode: str | None = None,
-    effort: str | None = None,
-    approve: Approve = "ask",
-    sandbox: Sandbox = "workspace",
-    trust: bool = False,
-    env: Mapping[str, str] | None = None,
-    attachments: Iterable[Attachment | StrPath] = (),
+    attachments: Attachments = (),
+    output: Any = None,
+    **options: Unpack[Options],
 ) -> TurnEnded:
     """Run one prompt to its end, with no daemon, and keep nothing. Raises `TurnFailed` unless the turn completes.
 
@@ -116,24 +123,21 @@ def run(
     async def converse() -> TurnEnded:
         async with _UnstoredHost() as host:
             workspace = await host.workspace(cwd)
-            conversation = await workspace.conversation(
-                agent,
-                model=model,
-                mode=mode,
-                effort=effort,
-                approve=approve,
-                sandbox=sandbox,
-                trust=trust,
-                env=env,
-                persistent=False,
-            )
-            turn = await conversation.send(prompt, attachments=attachments)
-            async for event in turn:
-                if isinstance(event, RequestOpened):
-                    with suppress(RequestNotOpen):
-                        await conversation.deny(event.request, "Nobody is here to answer. Go on without it.")
-            return await turn.result()
+            conversation = await workspace.conversation(agent, **options)
+            turn = await conversation.send(prompt, attachments=attachments, output=output)
+            while True:
+                async for event in turn:
+                    if isinstance(event, RequestOpened):
+                        with suppress(RequestNotOpen):
+                            await conversation.deny(event.request, "Nobody is here to answer. Go on without it.")
+                result = await turn.result()
+                if not (result.error and result.error.code == "usage_limit"):
+                    return result
+                if (last := (await conversation.info()).turns) == turn.number:
+                    return result
+                turn = Turn(host._link, ops.Sent(conversation.id, last, result.seq), output)  # `on_usage_limit` goes on
 
+    options.setdefault("persistent", False)
     result = _block_on(converse)
     if result.status != "completed":
         failure = TurnFailed(str(result.error or f"The turn ended as {result.status}."))

@@ -2,62 +2,80 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncGenerator, AsyncIterator
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
 
 from hostler import protocol as ops
-from hostler.client.dial import dial
+from hostler.client.dial import REDIALS, STREAMED, dial
 from hostler.home import Home
 from hostler.model.errors import Closed, Disconnected, from_code
-from hostler.model.events import Event, decode_event
 from hostler.rpc import jsonrpc
 from hostler.rpc.lines import MAX_LINE, LineSplitter
 from hostler.rpc.stream import LineStream
 
 if TYPE_CHECKING:
-    from hostler.host.core import Core
+    from hostler.host.service import Service
 
 R = TypeVar("R")
 
 SPARE_CONNECTIONS = 4
-REDIALS = 3
 
 
-class Link(Protocol):
+class Link(ABC):
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @abstractmethod
     async def call(self, operation: ops.Operation[R]) -> R: ...
 
-    def events(self, operation: ops.Events) -> AsyncGenerator[list[Event], None]: ...
+    @abstractmethod
+    def stream(self, operation: ops.Streaming) -> AsyncGenerator[list[bytes], None]:
+        """Pages of JSON lines."""
+
+    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """A task that ends when the link closes."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
-class LocalLink:
+class LocalLink(Link):
     """Operations take the same form as on the wire, so that the same arguments are refused."""
 
-    def __init__(self, core: "Core") -> None:
-        self._core = core
+    def __init__(self, service: "Service") -> None:
+        super().__init__()
+        self._service = service
 
     async def call(self, operation: ops.Operation[R]) -> R:
-        return cast(R, await self._core.call(_checked(operation)))
+        return cast(R, await self._service.call(_checked(operation)))
 
-    async def events(self, operation: ops.Events) -> AsyncGenerator[list[Event], None]:
-        async for page in self._core.events(cast(ops.Events, _checked(operation))):
-            yield [decode_event(body) for body in page]
+    def stream(self, operation: ops.Streaming) -> AsyncGenerator[list[bytes], None]:
+        return self._service.stream(cast(ops.Streaming, _checked(operation)))
 
 
 def _checked(operation: ops.Operation[Any]) -> ops.Operation[Any]:
     return ops.decode(ops.method_of(type(operation)), ops.encode(operation))
 
 
-class SocketLink:
+class SocketLink(Link):
     """A connection for each call under way, so a slow reader holds up nobody else.
 
     If the daemon dies, a wait or a stream goes on with the next daemon, which says how the turn ended.
     """
 
     def __init__(self, home: Home) -> None:
+        super().__init__()
         self._home = home
         self._spare: list[LineStream] = []
         self._open: set[LineStream] = set()
@@ -77,6 +95,7 @@ class SocketLink:
         return True
 
     async def close(self) -> None:
+        await super().close()
         self._closed = True
         for stream in self._open:
             stream.close()
@@ -94,18 +113,20 @@ class SocketLink:
                     raise
         return cast(R, msgspec.json.decode(_result(line), type=ops.result_type(type(operation))))
 
-    async def events(self, operation: ops.Events) -> AsyncGenerator[list[Event], None]:
+    async def stream(self, operation: ops.Streaming) -> AsyncGenerator[list[bytes], None]:
         redials_left, response = REDIALS, None
         while response is None:
             try:
                 async with self._asking(operation) as stream:
                     while response is None:
                         lines = await stream.read()
-                        if not lines[-1].startswith(b'{"type":'):
+                        if not lines[-1].startswith(STREAMED):
                             response = lines.pop()
-                        if events := [decode_event(line) for line in lines]:
-                            operation, redials_left = replace(operation, after=events[-1].seq), REDIALS
-                            yield events
+                        if lines:
+                            redials_left = REDIALS
+                            if isinstance(operation, ops.Events):  # `seq` has no gaps
+                                operation = replace(operation, after=operation.after + len(lines))
+                            yield lines
             except Disconnected:
                 if not (redials_left := redials_left - 1):
                     raise

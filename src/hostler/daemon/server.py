@@ -5,15 +5,15 @@ import logging
 import os
 import signal
 import socket
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from typing import Any
 
 import msgspec
 
 from hostler import protocol as ops
-from hostler.client.dial import GREETING, socket_address
-from hostler.home import Home
-from hostler.host.core import Core, open_core
+from hostler.client.dial import GREETING
+from hostler.home import Home, at_socket
+from hostler.host.service import Service, open_service
 from hostler.model.errors import Disconnected, HostlerError, Misuse, StoreFailed
 from hostler.rpc import jsonrpc
 from hostler.rpc.lines import LineSplitter
@@ -34,12 +34,12 @@ async def serve(home: Home, *, on_demand: bool) -> None:
         loop.add_signal_handler(number, daemon.stopping.set)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(daemon.hang_up)  # last, so that clients hear how their turns ended
-        core = await stack.enter_async_context(open_core(home, on_idle=daemon.check_idle))
+        service = await stack.enter_async_context(open_service(home, on_idle=daemon.check_idle))
         listener = _listen(home)
-        stack.callback(os.unlink, home.socket)
-        server = await loop.create_unix_server(lambda: daemon.accept(core), sock=listener, backlog=1024)
+        server = await loop.create_unix_server(lambda: daemon.accept(service), sock=listener, backlog=1024)
         stack.callback(server.close)
-        daemon.core = core
+        daemon.service = service
+        service.core.resume_queues()
         daemon.check_idle()
         await daemon.stopping.wait()
 
@@ -49,7 +49,7 @@ def _listen(home: Home) -> socket.socket:
     try:
         with suppress(FileNotFoundError):
             os.unlink(home.socket)
-        socket_address(home, listener.bind)
+        at_socket(home.socket, listener.bind)
     except OSError as error:
         listener.close()
         raise StoreFailed(f"Cannot listen on {home.socket}: {error}. Set HOSTLER_HOME to a local directory.") from error
@@ -58,7 +58,7 @@ def _listen(home: Home) -> socket.socket:
 
 class Daemon:
     def __init__(self, home: Home, on_demand: bool) -> None:
-        self.core: Core | None = None
+        self.service: Service | None = None
         self.stopping = asyncio.Event()
         self._home = home
         self._on_demand = on_demand
@@ -66,16 +66,16 @@ class Daemon:
         self._answering: set[LineStream] = set()
         self._idle_timer: asyncio.TimerHandle | None = None
 
-    def accept(self, core: Core) -> LineStream:
+    def accept(self, service: Service) -> LineStream:
         stream = LineStream(LineSplitter("A client"))
-        task = asyncio.create_task(self._converse(core, stream))
+        task = asyncio.create_task(self._converse(service, stream))
         self._connections[task] = stream
         return stream
 
     def check_idle(self) -> None:
         if self._idle_timer:
             self._idle_timer.cancel()
-        if self._on_demand and self.core and not self.core.active and not self._connections:
+        if self._on_demand and self.service and not self.service.core.active and not self._connections:
             self._idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.stopping.set)
 
     async def hang_up(self) -> None:
@@ -86,7 +86,7 @@ class Daemon:
             task.cancel()
         await asyncio.gather(*self._connections, return_exceptions=True)
 
-    async def _converse(self, core: Core, stream: LineStream) -> None:
+    async def _converse(self, service: Service, stream: LineStream) -> None:
         task = asyncio.current_task()
         assert task
         self.check_idle()
@@ -96,7 +96,7 @@ class Daemon:
             while True:
                 [line] = await stream.read(one=True)
                 self._answering.add(stream)
-                await stream.write(await self._answer(core, stream, line))
+                await stream.write(await self._answer(service, stream, line))
                 self._answering.discard(stream)
         except Disconnected:
             pass
@@ -109,14 +109,14 @@ class Daemon:
             del self._connections[task]
             self.check_idle()
 
-    async def _answer(self, core: Core, stream: LineStream, line: bytes) -> bytes:
+    async def _answer(self, service: Service, stream: LineStream, line: bytes) -> bytes:
         try:
             message = jsonrpc.decode(line)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             return _failure(None, Misuse(f"That line is not a JSON-RPC request: {error}."), jsonrpc.PARSE_ERROR)
         try:
             operation = ops.decode(message.method or "", message.params)
-            return jsonrpc.response(message.id, await self._perform(core, stream, operation))
+            return jsonrpc.response(message.id, await self._perform(service, stream, operation))
         except Disconnected:
             raise
         except HostlerError as error:
@@ -125,26 +125,31 @@ class Daemon:
             log.exception("%s failed", message.method)
             return _failure(message.id, HostlerError(f"The daemon failed: {error!r}. See {self._home.log}."))
 
-    async def _perform(self, core: Core, stream: LineStream, operation: ops.Operation[Any]) -> object:
+    async def _perform(self, service: Service, stream: LineStream, operation: ops.Operation[Any]) -> object:
         match operation:
-            case ops.Events():
+            case ops.Events() | ops.ServeTools():
                 with stream.cancelling_on_loss():
-                    async for page in core.events(operation):
-                        await stream.write(b"\n".join([*page, b""]))
+                    async with aclosing(service.stream(operation)) as pages:
+                        async for page in pages:
+                            await stream.write(b"\n".join([*page, b""]))
                 return None
             case ops.Wait():
                 with stream.cancelling_on_loss():
-                    return await core.call(operation)
+                    return await service.call(operation)
             case ops.DaemonStatus(stay):
                 self._on_demand &= not stay
-                return ops.DaemonInfo(os.getpid(), __version__, self._home.path, self._on_demand, len(core.active))
+                return ops.DaemonInfo(
+                    os.getpid(), __version__, self._home.path, self._on_demand, len(service.core.active)
+                )
             case ops.DaemonStop(only_if_idle):
-                if only_if_idle and (len(self._answering) > 1 or any(each.state != "idle" for each in core.active)):
+                if only_if_idle and (
+                    len(self._answering) > 1 or any(each.state != "idle" for each in service.core.active)
+                ):
                     return False
                 self.stopping.set()
                 return True
             case _:  # it is carried out even if its caller leaves
-                return await core.call(operation)
+                return await service.call(operation)
 
 
 def _failure(call: jsonrpc.Id | None, error: HostlerError, number: int = jsonrpc.APPLICATION_ERROR) -> bytes:

@@ -53,7 +53,8 @@ def default_policy(
     rules |= dict.fromkeys(hidden, Access.HIDDEN)
     if any(access is Access.HIDDEN and _is_same(path, workspace) for path, access in rules.items()):
         raise Misuse(f"{workspace} holds secrets, so it cannot be a workspace. Choose a project's directory.")
-    _override(rules, _workspace_rules(workspace) if writable else {workspace: Access.READ})
+    top = _top_of_repository(workspace, homes, rules)
+    _override(rules, {top: Access.READ, **(_workspace_rules(workspace, top) if writable else {workspace: Access.READ})})
 
     wanted = [*homes, *map(Path, NEEDED_FROM_RUN), *_program_places(env, programs, workspace)]
     rules |= dict.fromkeys(_masked(wanted, {**rules, **extra}, workspace), Access.READ)
@@ -100,13 +101,23 @@ def _temporary_directories(env: Mapping[str, str], homes: list[Path]) -> list[Pa
     return [Path("/tmp"), Path("/var/tmp"), *([named] if is_temporary else [])]
 
 
-def _workspace_rules(workspace: Path) -> dict[Path, Access]:
-    rules = {workspace: Access.WRITE}
-    repository = workspace / ".git"
+def _top_of_repository(workspace: Path, homes: list[Path], masks: Mapping[Path, Access]) -> Path:
+    """The checkout that holds the workspace, else the workspace. A repository of dotfiles in a home does not count."""
+    for place in (workspace, *workspace.parents):
+        if place != workspace and (place in masks or any(home.resolve().is_relative_to(place) for home in homes)):
+            break
+        if (place / ".git").exists():
+            return place
+    return workspace
+
+
+def _workspace_rules(workspace: Path, top: Path) -> dict[Path, Access]:
+    repository = top / ".git"
+    rules = {workspace: Access.WRITE, **({repository: Access.WRITE} if top != workspace else {})}
     guarded = [workspace / name for name in AGENT_SETTINGS]
     if repository.is_file():
         guarded.append(repository)
-        if entry := _worktree_entry(workspace):
+        if entry := _worktree_entry(top):
             repository = entry.parent.parent
             rules[repository] = Access.WRITE
             guarded += [entry / name for name in ("commondir", "gitdir", "config.worktree")]

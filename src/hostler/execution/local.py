@@ -1,14 +1,15 @@
 """Runs commands on this machine."""
 
+import os
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath, PurePosixPath
 
 from msgspec.structs import replace
 
 from hostler.execution import bubblewrap as bwrap
 from hostler.execution.policy import Policy
-from hostler.model.errors import SpawnFailed
+from hostler.model.errors import Misuse, SpawnFailed
 from hostler.process import Command, Process, open_process
 from hostler.process.lifeline import KeeperFailed
 from hostler.process.markers import VARIABLE, end_marked, new_marker
@@ -20,9 +21,18 @@ class LocalExecutor:
     `bubblewrap` lists copies of that program to use when PATH has none.
     """
 
+    path_flavour: type[PurePath] = PurePosixPath
+
     def __init__(self, markers: Path | None = None, bubblewrap: Sequence[Path] = ()) -> None:
         self._markers = markers
         self._bubblewrap = bubblewrap
+
+    async def resolve(self, directory: str) -> str:
+        if not (os.path.isabs(directory) and os.path.isdir(directory)):
+            raise Misuse(
+                f"{directory} is not a directory. Name the one that the agent is to work in, by its full path."
+            )
+        return os.path.realpath(directory)
 
     def spawn(self, command: Command, policy: Policy | None = None) -> AbstractAsyncContextManager[Process]:
         return self._unsandboxed(command) if policy is None else self._sandboxed(command, policy)

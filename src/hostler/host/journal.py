@@ -34,7 +34,7 @@ class Journal:
             asyncio.get_running_loop().call_soon(self.commit)
         elif isinstance(event, _Delta):
             last, _, merged = self._pending[-1]
-            if type(last) is type(event) and last.item == event.item:
+            if type(last) is type(event) and (last.item, last.subagent) == (event.item, event.subagent):
                 merged.append(event.text)
                 return
         self._pending.append((event, turn, []))

@@ -2,20 +2,25 @@
 
 import hashlib
 import os
+import shlex
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from hostler.agents.base import Env, Invocation, Launch, Login
+from hostler.agents.base import Env, ForkPoint, Invocation, Launch, Login
 from hostler.agents.catalog import Catalog, Profile, Program, expand_user
-from hostler.agents.environment import agent_environment, base_environment, configured_variables
+from hostler.agents.environment import agent_environment, base_environment, configured_variables, looks_secret
 from hostler.config import load_config
 from hostler.execution import Access, Executor, LocalExecutor, Policy
 from hostler.execution.defaults import default_policy
-from hostler.home import Home
-from hostler.model.errors import SpawnFailed
+from hostler.home import UMASK, Home
+from hostler.host import tools
+from hostler.model.catalog import Feature
+from hostler.model.errors import Misuse, SpawnFailed, Unsupported
+from hostler.model.settings import TOOL_SERVER
 from hostler.process import Command
 from hostler.store import Record
 
@@ -32,76 +37,146 @@ class Recipe(Struct, frozen=True):
     executor: Executor
     policy: Policy | None
     idle_seconds: float
+    umask: int
 
     def complete(self, invocation: Invocation) -> tuple[Command, Policy | None]:
         argv, env = (*self.program.argv, *invocation.args), {**self.launch.env, **invocation.env}
         policy = self.policy and Policy({**self.policy.paths, **invocation.paths})
-        return Command(argv, self.launch.cwd, env, stdin=True), policy
+        return Command(argv, self.launch.cwd, env, stdin=True, umask=self.umask), policy
 
 
 class Launcher(Struct, frozen=True):
     home: Home
     markers: Path | None  # where trees are recorded, for the sweep after a crash
+    exchanges: Path
 
-    def prepare(self, record: Record, caller: Env | None) -> Recipe:
-        """Raises, with the next step, for whatever is known to keep the agent from starting."""
+    def catalog(self) -> Catalog:
+        return Catalog(self.home, load_config(self.home))
+
+    def require(self, record: Record, feature: Feature) -> None:
+        require(self.catalog().profile(record.agent), feature)
+
+    def check_features(self, record: Record) -> None:
+        _check_features(self.catalog().profile(record.agent), record)
+
+    def bind(self, record: Record, caller: Env | None) -> Recipe:
+        """Settle which agent `record` has. Raises, with the next step, for whatever would keep it from starting."""
         caller = base_environment(os.environ if caller is None else caller)
-        home, settings = self.home, record.settings
-        catalog = Catalog(home, load_config(home))
-        profile = catalog.choose(settings.agent, caller)
-        program = catalog.locate(profile, caller | configured_variables(profile, caller))
+        recipe = self._prepare(record, caller)
+        record.message_prefix = recipe.profile.agent.message_prefix
+        record.login = recipe.login.kind
+        return recipe
+
+    def _prepare(self, record: Record, caller: Env) -> Recipe:
+        catalog = self.catalog()
+        if not os.path.isdir(record.root):
+            raise Misuse(f"The workspace {record.root} is gone. Put it back, or start a new conversation.")
+        profile = catalog.choose(record.settings.agent, caller)
+        settings = record.settings = replace(record.settings, agent=profile.name)
+        _check_features(profile, record)
+        program = catalog.locate(profile, {**caller, **configured_variables(profile, caller)})
         everyone = [catalog.profile(name) for name in catalog.names(plugins=False)]
         enclosing = [glob for each in (profile, *everyone) for glob in each.agent.enclosing]
         env, login = agent_environment(profile, caller, settings, enclosing)
         env = {**env, "PATH": program.path}
-        executor = LocalExecutor(self.markers, catalog.bubblewrap_copies(caller))
+        on_path = [Path(place, "bwrap") for place in caller["PATH"].split(os.pathsep) if os.path.isabs(place)]
+        executor = LocalExecutor(self.markers, [*on_path, *catalog.bubblewrap_copies(caller)])
         cache = policy = None
         if settings.sandbox != "off":
             executor.check_sandbox()
             cache = self._cache(record) if settings.persistent else TEMPORARY_CACHE
             own = _state(profile, {**caller, **env})
             others = [path for each in everyone for path in _state(each, caller) if path not in own]
+            words = (*program.argv, *(word for server in settings.mcp_servers.values() for word in server.command))
             policy = default_policy(
                 Path(record.root),
                 writable=settings.sandbox == "workspace",
                 env={**caller, "PATH": program.path},
-                hidden=[Path(home.path), Path(home.config_directory), *others],
-                programs=[Path(word) for word in program.argv if os.path.isabs(word) and os.path.isfile(word)],
+                hidden=[Path(self.home.path), Path(self.home.config_directory), *others],
+                programs=[Path(word) for word in words if os.path.isabs(word) and os.path.isfile(word)],
                 extra={
-                    **dict.fromkeys(login.paths, Access.READ),
+                    **dict.fromkeys((*login.paths, self.exchange(record), tools.BRIDGE), Access.READ),
                     **dict.fromkeys(_configured_state(profile, caller), Access.WRITE),
                     cache: Access.WRITE if settings.persistent else Access.PRIVATE,
                 },
             )
             env |= {"TMPDIR": "/tmp", "XDG_CACHE_HOME": str(cache), "npm_config_cache": str(cache / "npm")}
+        if settings.tools:
+            bridge = tools.bridge_to(self.exchange(record))
+            settings = replace(settings, mcp_servers={**settings.mcp_servers, TOOL_SERVER: bridge})
         session = record.session if settings.persistent else None
-        launch = Launch(cwd=Path(record.root), env=env, settings=settings, session=session, cache=cache)
-        return Recipe(profile, program, login, launch, executor, policy, catalog.config.idle_seconds)
+        launch = Launch(
+            cwd=Path(record.root), env=env, settings=settings, session=session, cache=cache, fork=_fork(profile, record)
+        )
+        umask = int(caller.get(UMASK, "-1"), 8)
+        return Recipe(profile, program, login, launch, executor, policy, catalog.config.idle_seconds, umask)
+
+    def terminal_command(self, record: Record) -> str | None:
+        """How a shell continues the conversation in the agent's own terminal."""
+        profile = self.catalog().profile(record.agent)
+        args = record.session and record.settings.persistent and profile.agent.terminal_args(record.session)
+        if not args:
+            return None
+        variables = configured_variables(profile, {"HOME": os.path.expanduser("~")})
+        words = [f"{name}={shlex.quote(value)}" for name, value in variables.items() if not looks_secret(name, value)]
+        program = [expand_user(word, os.environ) for word in profile.config.command or (profile.agent.program,)]
+        return " ".join(["cd", shlex.quote(record.root), "&&", *words, shlex.join([*program, *args])])
+
+    def exchange(self, record: Record) -> Path:
+        """What hostler hands this conversation's agent: attached files, and the socket of its Python tools."""
+        return self.exchanges / record.id
 
     def _cache(self, record: Record) -> Path:
         """Conversations that can already change each other's files share one, and no others do."""
-        owner = "\0".join((record.root, record.settings.agent or "", record.settings.sandbox))
+        owner = "\0".join((record.root, record.agent, record.settings.sandbox))
         return Path(self.home.caches, hashlib.sha256(os.fsencode(owner)).hexdigest()[:16])
 
-    def remove_cache(self, record: Record, unless_used_by: Iterable[Record]) -> None:
+    def remove_files(self, record: Record, others: Iterable[Record]) -> None:
+        shutil.rmtree(self.exchange(record), ignore_errors=True)
         cache = self._cache(record)
-        if all(other.root != record.root or self._cache(other) != cache for other in unless_used_by):
+        if all(other.root != record.root or self._cache(other) != cache for other in others):
             shutil.rmtree(cache, ignore_errors=True)
 
 
-def make_cache(launch: Launch) -> None:
-    if launch.cache and launch.cache != TEMPORARY_CACHE:
-        try:
-            launch.cache.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise SpawnFailed(f"Cannot make {launch.cache}: {error.strerror}.") from error
+def require(profile: Profile, feature: Feature) -> None:
+    if feature not in profile.agent.features:
+        raise Unsupported(
+            f"{profile.agent.title} lacks the feature `{feature}`. `hostler agents {profile.name}` lists its features."
+        )
+
+
+def make_directory(path: Path) -> None:
+    try:
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        path.mkdir(exist_ok=True)
+    except OSError as error:
+        raise SpawnFailed(f"Cannot make {path}: {error.strerror}.") from error
+
+
+def _check_features(profile: Profile, record: Record) -> None:
+    settings = record.settings
+    limits = (settings.limits, settings.turn_limits)
+    wanted: dict[Feature, object] = {
+        "instructions": settings.instructions,
+        "mcp": settings.mcp_servers or settings.tools,
+        "tokens": any(each.tokens for each in limits),
+        "cost": any(each.cost_usd for each in limits),
+    }
+    for feature, used in wanted.items():
+        if used:
+            require(profile, feature)
+
+
+def _fork(profile: Profile, record: Record) -> ForkPoint | None:
+    start = record.position
+    if start and not record.session and start.agent == profile.name and "fork" in profile.agent.features:
+        return ForkPoint(start.session, start.anchor)
+    return None
 
 
 def _state(profile: Profile, caller: Env) -> list[Path]:
-    return [
-        *profile.agent.state({**caller, **configured_variables(profile, caller)}),
-        *_configured_state(profile, caller),
-    ]
+    env = {**caller, **configured_variables(profile, caller)}
+    return [*profile.agent.state(env), *_configured_state(profile, caller)]
 
 
 def _configured_state(profile: Profile, caller: Env) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Ids and timestamps."""
+"""Ids, titles and timestamps."""
 
 import os
 import time
@@ -10,6 +10,10 @@ _ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"  # no i, l, o or u, which are mis
 
 def new_id(length: int) -> str:
     return "".join(_ALPHABET[byte % 32] for byte in os.urandom(length))
+
+
+def title_of(prompt: str) -> str:
+    return " ".join(prompt[:400].split())[:80]
 
 
 def now() -> str:

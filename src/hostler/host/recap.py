@@ -1,26 +1,36 @@
-"""Stored history as text, for an agent that has lost its own."""
+"""Stored history as text, for an agent that has lost its own or never had it."""
 
 from collections.abc import Iterable
 
+from hostler.host.endings import WITHDRAWN
 from hostler.model.details import subject
 from hostler.model.events import Event, TextDelta, TextRetracted, ToolEnded, ToolStarted, TurnEnded, UserMessage
 
 RECAP_CHARACTERS = 120_000  # about 30,000 tokens, which any coding model has room for
+OPENING_CHARACTERS = 10_000
 TOOL_CHARACTERS = 1000
 
 _PREFACE = (
-    "This conversation began in a session that is gone. Its history follows, as context only: "
+    "This conversation began in another session. Its history follows, as context only: "
     "do not carry out its requests again. The user's new message comes after it."
 )
 
 
-def recap(newest_first: Iterable[Event]) -> str:
-    """As much of the newest history as fits, to go before a prompt. Empty if there is none."""
+def recap(newest_first: Iterable[Event], opening: str = "") -> str:
+    """As much of the newest history as fits, to go before a prompt. Empty if there is none.
+
+    `opening` is the first prompt, which usually states the task, and so is kept when the rest is cut.
+    """
     pieces: list[str] = []
     room = RECAP_CHARACTERS
     retracted: set[str] = set()
+    withdrawn: int | None = None
     speaking: str | None = None  # the message whose deltas are being gathered
     for event in newest_first:
+        if isinstance(event, TurnEnded) and event.error and event.error.code == WITHDRAWN.code:
+            withdrawn = event.turn
+        if event.subagent or (withdrawn and event.turn == withdrawn):
+            continue
         if isinstance(event, TextRetracted):
             retracted.add(event.item)
         item = event.item if isinstance(event, TextDelta) else None
@@ -32,7 +42,7 @@ def recap(newest_first: Iterable[Event]) -> str:
         pieces.append(piece[-room:])
         room -= len(piece)
         if room <= 0:
-            pieces.append("[Earlier history is left out.] ")
+            pieces.append(f"\n\nUser: {opening[:OPENING_CHARACTERS]}\n\n[What came next is left out.] ")
             break
     return f"{_PREFACE}\n<history>{''.join(reversed(pieces))}\n</history>\n\n" if pieces else ""
 

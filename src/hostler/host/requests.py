@@ -6,10 +6,11 @@ from pathlib import Path
 
 from hostler.agents.signals import Asked
 from hostler.host.names import new_id
-from hostler.model.details import Edit, Other, Questions, Shell, subject
+from hostler.model.details import Edit, Mcp, Other, Questions, Shell, subject
 from hostler.model.errors import Misuse
 from hostler.model.events import Event, Notice, Outcome, RequestClosed, RequestKind, RequestOpened
 from hostler.model.prompts import Allow, Answer, Deny, Reply
+from hostler.model.settings import TOOL_SERVER
 from hostler.model.views import RequestInfo
 from hostler.store import Record
 
@@ -25,7 +26,7 @@ class Requests:
     def ask(self, asked: Asked) -> Reply | None:
         """The reply, where the settings give one. Otherwise the request is opened. A question always is."""
         if _kind(asked) == "permission":
-            if self._record.settings.approve == "auto" or self._grant(asked) in self._record.grants:
+            if self._record.settings.approve == "auto" or self._is_granted(asked):
                 return Allow()
             if self._record.settings.approve == "deny":
                 self._log(Notice("denied", f"{asked.name}: {subject(asked.detail)}"))
@@ -33,7 +34,9 @@ class Requests:
         if all(asked.key != other.key for other in self.open.values()):
             request = new_id(10)
             self.open[request] = asked
-            self._log(RequestOpened(request, _kind(asked), asked.detail, asked.name, asked.item))
+            self._log(
+                RequestOpened(request, _kind(asked), asked.detail, asked.name, asked.item, subagent=asked.subagent)
+            )
         return None
 
     def close(self, request: str, reply: Reply) -> list[str]:
@@ -46,20 +49,40 @@ class Requests:
             self._record.grants.append(grant)
             closing = [each for each, other in self.open.items() if self._grant(other) == grant]
         for each in closing:
-            self._log(RequestClosed(each, _OUTCOMES[type(reply)], reply.answers if isinstance(reply, Answer) else ()))
+            answers = reply.answers if isinstance(reply, Answer) else ()
+            self._log(RequestClosed(each, _OUTCOMES[type(reply)], answers, subagent=self.open[each].subagent))
         return [self.open.pop(each).key for each in closing]
 
     def expire(self, which: Callable[[Asked], bool] = lambda asked: True) -> None:
         for request, asked in list(self.open.items()):
             if which(asked):
                 del self.open[request]
-                self._log(RequestClosed(request, "expired"))
+                self._log(RequestClosed(request, "expired", subagent=asked.subagent))
 
     def infos(self) -> list[RequestInfo]:
         return [
-            RequestInfo(id=request, conversation=self._record.id, kind=_kind(each), name=each.name, detail=each.detail)
+            RequestInfo(
+                id=request,
+                conversation=self._record.id,
+                kind=_kind(each),
+                name=each.name,
+                detail=each.detail,
+                subagent=each.subagent,
+            )
             for request, each in self.open.items()
         ]
+
+    def permissions(self) -> list[str]:
+        return [request for request, asked in self.open.items() if _kind(asked) == "permission"]
+
+    def _is_granted(self, asked: Asked) -> bool:
+        settings = self._record.settings
+        match asked.detail:
+            case Mcp(server, tool) if f"{server}.{tool}" in settings.allowed_tools:
+                return True
+            case Mcp(server, tool) if server == TOOL_SERVER and any(tool == each.name for each in settings.tools):
+                return True
+        return self._grant(asked) in self._record.grants
 
     def _grant(self, asked: Asked) -> str:
         """What "always" covers: this very command, any edit in the workspace, or this tool on this subject."""
@@ -69,6 +92,8 @@ class Requests:
                 return f"shell {command}"
             case Edit(path, _, others) if all(_inside(root, each) for each in (path, *others)):
                 return "edit"
+            case Mcp(server, tool):
+                return f"mcp {server}.{tool}"
             case Other():
                 return f"tool {asked.name}"
             case detail:

@@ -59,10 +59,19 @@ class Tally:
                 self._denied.append(text)
         return True
 
-    def closing_events(self, status: Status, error: Failure | None) -> list[Event]:
-        """A call that the agent left open ends as its turn does."""
-        events: list[Event] = [ToolEnded(item, status) for item in self._open_tools]
+    @property
+    def text(self) -> str:
+        """The last message."""
+        return "".join(self._text)
+
+    def close_tools(self, status: Status, subagent: str | None = None) -> list[Event]:
+        """A call that the agent left open ends as its turn or its subagent does."""
+        items, self._open_tools = self._open_tools, {}
+        return [ToolEnded(item, status, subagent=subagent) for item in items]
+
+    def closing_events(self, status: Status, error: Failure | None, output: object = None) -> list[Event]:
+        events = self.close_tools(status)
         if self.usage.usage != Spend():
             events.append(self.usage)
-        text = "" if error and error.code == "store_failed" else "".join(self._text)  # there may be no room for it
-        return [*events, TurnEnded(status, text, error, self.usage.usage, tuple(self._denied))]
+        text = "" if error and error.code == "store_failed" else self.text  # there may be no room for it
+        return [*events, TurnEnded(status, text, error, self.usage.usage, tuple(self._denied), output)]

@@ -4,11 +4,11 @@ import asyncio
 from enum import Enum, auto
 
 from hostler.agents.signals import Finished, Signal, Spent
-from hostler.host.agent_process import AgentProcess
+from hostler.host.handle import Handle
+from hostler.host.limits import LoopGuard
 from hostler.host.tally import Tally
-from hostler.model.errors import AgentExited, HostlerError
 from hostler.model.events import Failure, ReasoningDelta, TextDelta, ToolStarted
-from hostler.model.prompts import Prompt
+from hostler.store import Queued
 
 
 class Phase(Enum):
@@ -18,34 +18,46 @@ class Phase(Enum):
 
 
 class Turn:
-    def __init__(self, number: int, prompt: Prompt | None) -> None:
+    def __init__(self, number: int, queued: Queued | None = None) -> None:
         self.number = number
-        self.prompt = prompt  # None if the agent began the turn
+        self.prompt = queued.prompt if queued else None  # None if the agent began the turn
+        self.not_before = queued.not_before if queued else None
         self.phase = Phase.STARTING
         self.tally = Tally()
+        self.loop_guard = LoopGuard()
+        self.looping: Failure | None = None
         self.dispatch: asyncio.Task[None] | None = None
         self.halt: asyncio.Task[None] | None = None
+        self.deadline: asyncio.TimerHandle | None = None
+        self.steering = asyncio.Lock()
+        self.held_end: Finished | None = None  # it came while a steer was under way
+        self.asked_again = False  # for an answer that fits the schema
         self.agent_finished = asyncio.Event()
         self.new_session: str | None = None  # becomes the conversation's once the agent shows work in it
         self._running_since: float | None = None
 
+    @property
+    def seconds(self) -> float:
+        """Since the agent got the prompt."""
+        return 0 if self._running_since is None else asyncio.get_running_loop().time() - self._running_since
+
     def run(self) -> None:
         self.phase = Phase.RUNNING
-        self._running_since = asyncio.get_running_loop().time()
+        if self._running_since is None:
+            self._running_since = asyncio.get_running_loop().time()
 
-    async def wind_down(self, process: AgentProcess | None) -> None:
+    async def wind_down(self, agent: Handle | None) -> None:
         """Ask the agent to stop, and wait until it has and no command of this turn is left."""
         if self.dispatch:
             await asyncio.wait([self.dispatch])  # an abort must not overtake its prompt
-        if process and self._running_since is not None:
-            await process.abort()
+        if agent and self._running_since is not None:
+            await agent.abort()
             await self.agent_finished.wait()
-            clock = asyncio.get_running_loop().time
-            while self.tally.ran_tools and await process.has_commands_younger_than(clock() - self._running_since):
+            while self.tally.ran_tools and await agent.has_commands_younger_than(self.seconds):
                 await asyncio.sleep(0.02)
 
     def cancel_tasks(self) -> None:
-        for task in (self.dispatch, self.halt):
+        for task in (self.dispatch, self.halt, self.deadline):
             if task and task is not asyncio.current_task():
                 task.cancel()
 
@@ -55,7 +67,3 @@ def shows_work(signal: Signal) -> bool:
     if isinstance(signal, Finished):
         return signal.status != "stopped"
     return isinstance(signal, TextDelta | ReasoningDelta | ToolStarted | Spent)
-
-
-def failure_of(error: HostlerError) -> Failure:
-    return Failure(error.code, str(error), error.exit_code if isinstance(error, AgentExited) else None)

@@ -3,7 +3,7 @@
 import re
 from typing import Any, Literal
 
-from msgspec import Struct, json
+from msgspec import Struct, json, structs
 
 from hostler.model.details import Questions, ToolDetail
 from hostler.model.prompts import Attachment
@@ -164,6 +164,14 @@ class SubagentUpdated(BaseEvent, frozen=True, omit_defaults=True):
     directory: str | None = None
     item: str | None = None
     parent: str | None = None
+
+    def over(self, earlier: "SubagentUpdated") -> "SubagentUpdated":
+        """`earlier`, with the fields that this update gives."""
+        given = {name: getattr(self, name) for name in _SUBAGENT_FIELDS if getattr(self, name) is not None}
+        return structs.replace(earlier, **given)
+
+
+_SUBAGENT_FIELDS = [name for name in SubagentUpdated.__struct_fields__ if name not in BaseEvent.__struct_fields__]
 
 
 class Notice(BaseEvent, frozen=True):

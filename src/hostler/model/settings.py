@@ -4,10 +4,13 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from hostler.model.errors import Misuse, TooLarge
+
 Approve = Literal["ask", "auto", "deny"]
 Sandbox = Literal["workspace", "read-only", "off"]
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,47}\Z")]  # what every agent and model accepts
 
+MAX_INSTRUCTIONS = 16 * 2**20
 TOOL_SERVER = "hostler"  # the MCP server through which Python tools reach an agent
 
 
@@ -55,3 +58,17 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     turn_limits: Limits = Limits()
     limits: Limits = Limits()  # for the whole conversation
     on_usage_limit: str | None = None  # "wait", or the agent to go on with
+
+
+def check_settings(settings: Settings) -> None:
+    for name, server in settings.mcp_servers.items():
+        if name == TOOL_SERVER:
+            raise Misuse(f"The MCP server name {name!r} is hostler's own. Choose another.")
+        if bool(server.command) == bool(server.url):
+            raise Misuse(f"The MCP server {name!r} needs either a `command` or a `url`.")
+    if len({tool.name for tool in settings.tools}) < len(settings.tools):
+        raise Misuse("Two tools have the same name. Rename one.")
+    if len(settings.instructions) > MAX_INSTRUCTIONS:
+        raise TooLarge(
+            f"Instructions may hold {MAX_INSTRUCTIONS >> 20} MiB, far more than any model reads. Shorten them."
+        )

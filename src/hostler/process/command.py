@@ -12,4 +12,5 @@ class Command(Struct, frozen=True):
     env: Mapping[str, str]  # the whole environment; argv[0] is looked up on its PATH
     stdin: bool = False
     pty: tuple[int, int] | None = None  # rows and columns; a PTY always takes input
+    umask: int = -1  # the owner's
     pass_fds: Sequence[int] = ()  # inherited under the same numbers

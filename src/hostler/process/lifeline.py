@@ -86,6 +86,7 @@ class Lifeline:
                     env={name: value for name in ["LD_LIBRARY_PATH"] if (value := os.environ.get(name))},
                     pass_fds=[*stdio, *command.pass_fds, *wrapper.fds],
                     start_new_session=True,
+                    umask=command.umask,
                 )
             except BaseException:
                 self._socket.close()

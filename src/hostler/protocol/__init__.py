@@ -11,7 +11,7 @@ from hostler.model.catalog import NativeSession, Offer
 from hostler.model.errors import Misuse
 from hostler.model.events import Event, RequestOpened, SubagentUpdated, TurnEnded
 from hostler.model.prompts import Prompt, Reply
-from hostler.model.settings import Limits, Settings
+from hostler.model.settings import Limits, Sandbox, Settings
 from hostler.model.views import ConversationInfo, QueuedPrompt, RequestInfo, UsageRow, WorkspaceInfo
 
 R = TypeVar("R")
@@ -43,6 +43,7 @@ class ReadOffer(Operation[Offer], frozen=True, tag="agent.offer"):
 
     agent: str | None = None
     cwd: str | None = None
+    sandbox: Sandbox = "workspace"
     environment: Environment = None
 
 
@@ -52,6 +53,7 @@ class ListSessions(Operation[list[NativeSession]], frozen=True, tag="agent.sessi
     cwd: str
     agent: str | None = None
     limit: Annotated[int, Meta(ge=1)] = 20
+    sandbox: Sandbox = "workspace"
     environment: Environment = None
 
 
@@ -208,6 +210,14 @@ class Events(Operation[None], frozen=True, tag="events.stream"):
     until_turn: Seq | None = None
 
 
+class ToolsReady(Struct, frozen=True, tag="tools.ready"):
+    pass
+
+
+class ToolCancelled(Struct, frozen=True, tag="tool.cancelled"):
+    call: str
+
+
 class ToolCall(Struct, frozen=True, tag="tool.call"):
     call: str
     name: str
@@ -215,7 +225,7 @@ class ToolCall(Struct, frozen=True, tag="tool.call"):
 
 
 class ServeTools(Operation[None], frozen=True, tag="tools.stream"):
-    """Stream the calls of the conversation's Python tools to this caller. The first has no name, and says "ready"."""
+    """Stream the calls of the conversation's Python tools to this caller, after one `ToolsReady`."""
 
     conversation: str
 
@@ -228,6 +238,7 @@ class ReturnTool(Operation[None], frozen=True, tag="tools.return"):
 
 
 Streaming = Events | ServeTools
+ToolMessage = ToolsReady | ToolCall | ToolCancelled
 
 
 class DaemonInfo(Struct, frozen=True):

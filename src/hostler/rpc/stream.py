@@ -42,8 +42,13 @@ class LineStream(asyncio.Protocol):
     async def write(self, data: bytes) -> None:
         if self._transport.is_closing():
             raise Disconnected("The connection closed.")
-        self._transport.write(data)
+        self.send(data)
         await self._writable.wait()
+
+    def send(self, data: bytes) -> None:
+        """Write without waiting for room. Nothing happens if the peer has left."""
+        if data and not self._transport.is_closing():
+            self._transport.write(data)
 
     def usable(self) -> bool:
         """Whether the peer is still there, even if the event loop has not yet had the time to notice."""

@@ -1,158 +1,171 @@
-"""Conversations, their turns and requests, and the event log. One writer."""
+"""Conversations, their turns, requests and subagents, and the event log. One writer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import msgspec
-from msgspec import Struct
 
 from hostler.model.events import (
     Event,
     Outcome,
     RequestClosed,
     RequestOpened,
-    Spend,
+    SubagentUpdated,
     TurnEnded,
     TurnStarted,
+    Usage,
     decode_event,
 )
-from hostler.model.prompts import Prompt
-from hostler.model.settings import Settings
 from hostler.store.database import Database
+from hostler.store.records import SPAN, Position, Queued, Record, StoredTurn
+from hostler.store.tables import Spending, Workspaces
+
+__all__ = ["PAGE_BYTES", "PAGE_EVENTS", "Position", "Queued", "Record", "Store"]
 
 PAGE_EVENTS = 1000
 PAGE_BYTES = 2**20
 
-# A turn or an event is keyed by `conversation * SPAN + number`, so an append touches one B-tree and no index.
-SPAN = 2**32
-
-
-class Record(Struct, kw_only=True):
-    """A conversation, apart from its events."""
-
-    key: int = 0
-    id: str
-    cwd: str  # as the caller gave it
-    root: str  # with links resolved, once: a link that is moved later does not move the sandbox
-    settings: Settings
-    message_prefix: str = ""
-    title: str = ""
-    session: str | None = None
-    login: str | None = None
-    grants: list[str] = []
-    turns: int = 0
-    usage: Spend = Spend()
-    archived: bool = False
-    created: str
-    updated: str
-
-    def at(self, number: int) -> int:
-        return self.key * SPAN + number
-
-    @property
-    def keys(self) -> tuple[int, int]:
-        return self.at(0), self.at(SPAN - 1)
-
-
-class UnfinishedTurn(Struct, frozen=True):
-    number: int
-    prompt: Prompt | None  # while it is queued
-    started: int | None  # the `seq` of its `turn.started`
-
-
+_encode = msgspec.json.encode
 _decode_record = msgspec.json.Decoder(Record).decode
+_decode_subagent = msgspec.json.Decoder(SubagentUpdated).decode
 
 
 class Store:
     def __init__(self, path: str | None) -> None:
         self.database = Database(path)
+        self.workspaces = Workspaces(self.database)
+        self.spending = Spending(self.database)
         self._query = self.database.query
 
     def create(self, record: Record) -> None:
         with self.database:
-            self._query("INSERT INTO conversations (id, record) VALUES (?, '')", record.id)
+            self._query("INSERT INTO conversations (id, draft, record) VALUES (?, 1, '')", record.id)
             [(record.key,)] = self._query("SELECT last_insert_rowid()")
             self.save(record)
 
     def save(self, record: Record) -> None:
-        self._query("UPDATE conversations SET record = ? WHERE key = ?", msgspec.json.encode(record), record.key)
+        statement = "UPDATE conversations SET draft = ?, record = ? WHERE key = ?"
+        self._query(statement, record.draft, _encode(record), record.key)
 
     def remove(self, record: Record) -> None:
         with self.database:
             self._query("DELETE FROM events WHERE key BETWEEN ? AND ?", *record.keys)
             self._query("DELETE FROM turns WHERE key BETWEEN ? AND ?", *record.keys)
             self._query("DELETE FROM requests WHERE opened BETWEEN ? AND ?", *record.keys)
+            self._query("DELETE FROM subagents WHERE conversation = ?", record.key)
             self._query("DELETE FROM conversations WHERE key = ?", record.key)
         self.database.sync()
 
-    def find(self, prefix: str, limit: int = 5) -> list[Record]:
-        statement = "SELECT record FROM conversations WHERE id >= ?1 AND id < ?1 || '~' LIMIT ?2"
-        return [_decode_record(record) for (record,) in self._query(statement, prefix, limit)]
+    def find(self, prefix: str) -> list[Record]:
+        """A few of those whose id begins with `prefix`."""
+        return self._records("id >= ?1 AND id < ?1 || '~' AND NOT draft LIMIT 5", prefix)
 
     def records(self) -> list[tuple[Record, int]]:
         """Each conversation with its last `seq`."""
         last = f"SELECT max(key) % {SPAN} FROM events WHERE key > c.key * {SPAN} AND key < (c.key + 1) * {SPAN}"
-        rows = self._query(f"SELECT record, ({last}) FROM conversations AS c")
+        rows = self._query(f"SELECT record, ({last}) FROM conversations AS c WHERE NOT draft")
         return [(_decode_record(record), seq or 0) for record, seq in rows]
 
+    def drafts(self) -> list[Record]:
+        return self._records("draft")
+
     def unsettled(self) -> list[Record]:
-        """The conversations with a turn that has not ended, or a request that has not closed."""
+        """The conversations with a turn that has not ended, an open request or a running subagent."""
         turns = f"SELECT key / {SPAN} FROM turns WHERE ended IS NULL"
         requests = f"SELECT opened / {SPAN} FROM requests WHERE outcome IS NULL"
-        rows = self._query(f"SELECT record FROM conversations WHERE key IN ({turns} UNION {requests})")
+        subagents = "SELECT conversation FROM subagents WHERE running_since"
+        return self._records(f"key IN ({turns} UNION {requests} UNION {subagents})")
+
+    def _records(self, condition: str, *values: object) -> list[Record]:
+        rows = self._query(f"SELECT record FROM conversations WHERE {condition}", *values)
         return [_decode_record(record) for (record,) in rows]
 
-    def enqueue(self, record: Record, prompt: Prompt) -> None:
+    def enqueue(self, record: Record, queued: Queued) -> None:
         """Store `record` and the prompt of its newest turn."""
         self.database.reserve()
         with self.database:
-            encoded = msgspec.json.encode(prompt)
-            self._query("INSERT INTO turns (key, prompt) VALUES (?, ?)", record.at(record.turns), encoded)
+            self._query("INSERT INTO turns (key, queued) VALUES (?, ?)", record.at(record.turns), _encode(queued))
             self.save(record)
 
-    def unfinished_turns(self, record: Record) -> list[UnfinishedTurn]:
-        statement = "SELECT key, prompt, started FROM turns WHERE ended IS NULL AND key BETWEEN ? AND ? ORDER BY key"
-        return [
-            UnfinishedTurn(key % SPAN, prompt and msgspec.json.decode(prompt, type=Prompt), started)
-            for key, prompt, started in self._query(statement, *record.keys)
-        ]
+    def turn(self, record: Record, number: int) -> StoredTurn | None:
+        return next(iter(self._turns("key = ?", record.at(number))), None)
 
-    def end_of_turn(self, record: Record, number: int) -> int | None:
-        """The `seq` of the turn's `turn.ended`."""
-        rows = self._query("SELECT ended FROM turns WHERE key = ?", record.at(number))
-        return int(rows[0][0]) if rows and rows[0][0] else None
+    def last_ended_turn(self, record: Record) -> StoredTurn | None:
+        return next(iter(self._turns("key BETWEEN ? AND ? AND ended ORDER BY ended DESC LIMIT 1", *record.keys)), None)
+
+    def unfinished_turns(self, record: Record) -> list[StoredTurn]:
+        return self._turns("ended IS NULL AND key BETWEEN ? AND ? ORDER BY key", *record.keys)
+
+    def _turns(self, condition: str, *values: object) -> list[StoredTurn]:
+        rows = self._query(f"SELECT key, queued, started, ended, position FROM turns WHERE {condition}", *values)
+        return [
+            StoredTurn(
+                key % SPAN,
+                msgspec.json.decode(queued or b"null", type=Queued | None),
+                started,
+                ended,
+                msgspec.json.decode(position or b"null", type=Position | None),
+            )
+            for key, queued, started, ended, position in rows
+        ]
 
     def open_requests(self, record: Record) -> dict[str, int]:
         """Each with the `seq` of its `request.opened`."""
-        rows = self._query(
-            "SELECT id, opened FROM requests WHERE outcome IS NULL AND opened BETWEEN ? AND ?", *record.keys
-        )
-        return {request: opened % SPAN for request, opened in rows}
+        statement = "SELECT id, opened FROM requests WHERE outcome IS NULL AND opened BETWEEN ? AND ?"
+        return {request: opened % SPAN for request, opened in self._query(statement, *record.keys)}
 
     def outcome(self, request: str) -> Outcome | None:
         rows = self._query("SELECT outcome FROM requests WHERE id = ?", request)
         return rows[0][0] if rows else None
 
+    def subagents(self, record: Record) -> list[tuple[SubagentUpdated, int | None]]:
+        """Each one's updates, merged, and the `seq` since which it runs."""
+        rows = self._query(
+            "SELECT body, running_since FROM subagents WHERE conversation = ? ORDER BY rowid", record.key
+        )
+        return [(_decode_subagent(body), since) for body, since in rows]
+
     def append(self, record: Record, events: Sequence[Event], *, save: bool) -> list[bytes]:
         """Commit events, what follows from them and, with `save`, the record. Returns the events as stored."""
-        bodies = [msgspec.json.encode(event) for event in events]
+        bodies = [_encode(event) for event in events]
         with self.database:
             self.database.insert_many("INSERT INTO events VALUES (?, ?)", enumerate(bodies, record.at(events[0].seq)))
             for event in events:
-                self._index(record, event)
+                if index := _INDEXERS.get(type(event)):
+                    index(self, record, event)
             if save:
                 self.save(record)
         return bodies
 
-    def _index(self, record: Record, event: Event) -> None:
-        match event:
-            case TurnStarted(turn=int(turn)):
-                self._query("REPLACE INTO turns (key, started) VALUES (?, ?)", record.at(turn), event.seq)
-            case TurnEnded(turn=int(turn)):
-                self._query("UPDATE turns SET ended = ? WHERE key = ?", event.seq, record.at(turn))
-            case RequestOpened(request):
-                self._query("INSERT INTO requests VALUES (?, ?, NULL)", request, record.at(event.seq))
-            case RequestClosed(request, outcome):
-                self._query("UPDATE requests SET outcome = ? WHERE id = ?", outcome, request)
+    def _start_turn(self, record: Record, event: TurnStarted) -> None:
+        self._query("REPLACE INTO turns (key, started) VALUES (?, ?)", record.at(event.turn or 0), event.seq)
+
+    def _end_turn(self, record: Record, event: TurnEnded) -> None:
+        statement = "UPDATE turns SET ended = ?, position = ? WHERE key = ?"
+        self._query(statement, event.seq, _encode(record.position), record.at(event.turn or 0))
+        if not record.draft:  # a copy costs nothing
+            self.spending.add(record, event.time, event.usage, turns=1)
+
+    def _spend_between_turns(self, record: Record, event: Usage) -> None:
+        if event.turn is None and not record.draft:
+            self.spending.add(record, event.time, event.usage, turns=0)
+
+    def _open_request(self, record: Record, event: RequestOpened) -> None:
+        self._query("INSERT INTO requests VALUES (?, ?, NULL)", event.request, record.at(event.seq))
+
+    def _close_request(self, record: Record, event: RequestClosed) -> None:
+        self._query("UPDATE requests SET outcome = ? WHERE id = ?", event.outcome, event.request)
+
+    def _update_subagent(self, record: Record, event: SubagentUpdated) -> None:
+        key = (record.key, event.subagent)
+        if event.status == "removed":
+            self._query("DELETE FROM subagents WHERE conversation = ? AND id = ?", *key)
+            return
+        rows = self._query("SELECT body, running_since FROM subagents WHERE conversation = ? AND id = ?", *key)
+        merged = event.over(_decode_subagent(rows[0][0])) if rows else event
+        since = (rows and rows[0][1]) or event.seq if merged.status == "running" else None
+        otherwise = "ON CONFLICT (conversation, id) DO UPDATE SET running_since = ?3, body = ?4"
+        self._query(f"INSERT INTO subagents VALUES (?1, ?2, ?3, ?4) {otherwise}", *key, since, _encode(merged))
 
     def last_seq(self, record: Record) -> int:
         [(key,)] = self._query("SELECT max(key) FROM events WHERE key BETWEEN ? AND ?", *record.keys)
@@ -177,3 +190,13 @@ class Store:
         while page := self.page(record, first, last, newest=newest_first):
             yield from map(decode_event, reversed(page) if newest_first else page)
             first, last = (first, last - len(page)) if newest_first else (first + len(page), last)
+
+
+_INDEXERS: dict[type[Event], Callable[[Store, Record, Any], None]] = {
+    TurnStarted: Store._start_turn,
+    TurnEnded: Store._end_turn,
+    Usage: Store._spend_between_turns,
+    RequestOpened: Store._open_request,
+    RequestClosed: Store._close_request,
+    SubagentUpdated: Store._update_subagent,
+}

@@ -13,12 +13,23 @@ from hostler.model.errors import StoreFailed
 # Format N is what the first N scripts make. A released script never changes.
 MIGRATIONS = (
     """
-    CREATE TABLE conversations (key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, record BLOB NOT NULL);
-    CREATE TABLE turns (key INTEGER PRIMARY KEY, prompt BLOB, started INTEGER, ended INTEGER);
+    CREATE TABLE workspaces (id TEXT PRIMARY KEY, path TEXT NOT NULL UNIQUE, record BLOB NOT NULL);
+    CREATE TABLE conversations (
+        key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, draft INTEGER NOT NULL, record BLOB NOT NULL
+    );
+    CREATE INDEX drafts ON conversations (key) WHERE draft;
+    CREATE TABLE turns (key INTEGER PRIMARY KEY, queued BLOB, started INTEGER, ended INTEGER, position BLOB);
     CREATE INDEX unfinished_turns ON turns (key) WHERE ended IS NULL;
     CREATE TABLE requests (id TEXT PRIMARY KEY, opened INTEGER NOT NULL, outcome TEXT) WITHOUT ROWID;
     CREATE INDEX open_requests ON requests (opened) WHERE outcome IS NULL;
+    CREATE TABLE subagents (
+        conversation INTEGER, id TEXT, running_since INTEGER, body BLOB NOT NULL, PRIMARY KEY (conversation, id)
+    );
+    CREATE INDEX running_subagents ON subagents (conversation) WHERE running_since;
     CREATE TABLE events (key INTEGER PRIMARY KEY, body BLOB NOT NULL);
+    CREATE TABLE spending (
+        time TEXT, agent TEXT, workspace TEXT, turns INTEGER, input INTEGER, output INTEGER, cached INTEGER, cost REAL
+    );
     """,
 )
 

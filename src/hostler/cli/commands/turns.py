@@ -15,8 +15,9 @@ from hostler.cli.queries import print_json, write_stdout
 from hostler.cli.screen import Screen, tell
 from hostler.cli.text import defuse
 from hostler.cli.transcript import Transcript
-from hostler.cli.watch import Watch, environment
+from hostler.cli.watch import Watch
 from hostler.client.blocking import Client, Stream
+from hostler.client.caller import environment
 from hostler.home import Home
 from hostler.model import events
 from hostler.model.errors import Misuse, TimedOut

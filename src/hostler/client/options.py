@@ -1,0 +1,57 @@
+"""The arguments that begin a conversation, and those that make a prompt."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypedDict
+
+from hostler.client.attachments import StrPath, read_attachment
+from hostler.client.shapes import schema_of
+from hostler.client.tools import Function, Tool
+from hostler.model.errors import Misuse
+from hostler.model.prompts import Attachment, Prompt
+from hostler.model.settings import Approve, Limits, McpServer, Sandbox, Settings
+
+Attachments = Iterable[Attachment | StrPath] | StrPath
+
+
+class Options(TypedDict, total=False):
+    model: str | None
+    mode: str | None
+    effort: str | None
+    approve: Approve
+    sandbox: Sandbox
+    trust: bool
+    env: Mapping[str, str] | None
+    persistent: bool
+    instructions: str
+    mcp_servers: Mapping[str, McpServer]
+    allowed_tools: Sequence[str]
+    tools: Sequence[Function]
+    turn_limits: Limits
+    limits: Limits
+    on_usage_limit: str | None
+
+
+def settings_of(agent: str | None, options: Options) -> tuple[Settings, list[Tool]]:
+    """The host checks the values."""
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise Misuse(f"There is no setting {min(unknown)!r}. Choose from {', '.join(Options.__annotations__)}.")
+    tools = [Tool(function) for function in options.get("tools") or ()]
+    given: dict[str, Any] = {
+        name: dict(value) if isinstance(value, Mapping) else value
+        for name, value in options.items()
+        if value is not None
+    }
+    given["tools"] = tuple(tool.spec for tool in tools)
+    return Settings(agent=agent, **given), tools
+
+
+def prompt_of(text: str, attachments: Attachments, message_id: str | None, output: Any = None) -> Prompt:
+    listed = [attachments] if isinstance(attachments, str | os.PathLike) else attachments
+    schema = None if output is None else schema_of(output, "`output`")
+    return Prompt(
+        text,
+        tuple(each if isinstance(each, Attachment) else read_attachment(each) for each in listed),
+        message_id,
+        schema,
+    )

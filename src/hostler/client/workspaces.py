@@ -1,0 +1,54 @@
+"""A workspace, as a program holds it."""
+
+import os
+from pathlib import Path
+from typing import Unpack
+
+from hostler import protocol as ops
+from hostler.client.attachments import StrPath
+from hostler.client.caller import environment
+from hostler.client.conversations import Conversation
+from hostler.client.links import Link
+from hostler.client.options import Options, settings_of
+from hostler.model.catalog import NativeSession, Offer
+from hostler.model.settings import Sandbox
+from hostler.model.views import WorkspaceInfo
+
+
+class Workspace:
+    def __init__(self, link: Link, info: WorkspaceInfo) -> None:
+        self._link = link
+        self.info = info
+
+    @property
+    def path(self) -> Path:
+        return Path(self.info.path)
+
+    async def conversation(self, agent: str | None = None, **options: Unpack[Options]) -> Conversation:
+        """Begin a conversation. Its agent starts with the first prompt."""
+        settings, tools = settings_of(agent, options)
+        return await Conversation._open(self._link, ops.Create(self.info.path, settings, environment()), tools)
+
+    async def offer(self, agent: str | None = None, *, sandbox: Sandbox = "workspace") -> Offer:
+        """The agent's models, modes and features here."""
+        return await self._link.call(ops.ReadOffer(agent, self.info.path, sandbox, environment()))
+
+    async def sessions(
+        self, agent: str | None = None, *, limit: int = 20, sandbox: Sandbox = "workspace"
+    ) -> list[NativeSession]:
+        """The sessions begun here in the agent's own terminal, newest first."""
+        return await self._link.call(ops.ListSessions(self.info.path, agent, limit, sandbox, environment()))
+
+    async def import_session(self, agent: str, session: str, **options: Unpack[Options]) -> Conversation:
+        """One of `sessions` as a conversation, with its history."""
+        settings, tools = settings_of(agent, options)
+        return await Conversation._open(self._link, ops.Import(self.info.path, session, settings, environment()), tools)
+
+    async def update(self, *, name: str | None = None, path: StrPath | None = None) -> None:
+        """Raises `InvalidState` if it has been updated meanwhile, or for a new `path` if it has conversations."""
+        where = None if path is None else absolute(path)
+        self.info = await self._link.call(ops.UpdateWorkspace(self.info.id, self.info.revision, name, where))
+
+
+def absolute(path: StrPath) -> str:
+    return str(Path(os.path.expanduser(path)).absolute())

@@ -1,0 +1,47 @@
+"""Going on after a usage limit, where the conversation asks for that: at the reset, or with another agent."""
+
+import time
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from hostler.agents.base import Env
+from hostler.host.launcher import Launcher
+from hostler.host.turn import Turn
+from hostler.model.errors import HostlerError
+from hostler.model.events import Failure, Notice
+from hostler.model.prompts import Prompt
+from hostler.model.times import timestamp
+from hostler.store import Queued, Record
+
+WAIT = "wait"
+RETRY_SECONDS = 900  # where the agent names no reset, or the one that it named has not helped
+
+_GO_ON = "A usage limit cut the last turn short. Go on with its task from where it stopped."
+
+
+def hand_over(launcher: Launcher, record: Record, agent: str, caller: Env | None) -> None:
+    """Give the conversation to `agent`, or raise and change nothing. Models and modes are each agent's own."""
+    other = replace(record, settings=replace(record.settings, agent=agent, model=None, mode=None, effort=None))
+    launcher.bind(other, caller)
+    record.settings, record.message_prefix, record.login = other.settings, other.message_prefix, other.login
+    record.session = record.position = None
+
+
+def plan(
+    launcher: Launcher, record: Record, caller: Env | None, cut: Turn, limit: Failure
+) -> tuple[Notice | None, Queued | None]:
+    """What to tell the user, and the prompt that goes on."""
+    choice, now = record.settings.on_usage_limit, time.time()
+    prompt = Prompt(_GO_ON, output=cut.prompt.output if cut.prompt else None)
+    if not choice or choice == record.agent or record.adopted:
+        return None, None
+    if choice == WAIT:
+        reset = datetime.fromisoformat(limit.resets_at).timestamp() if limit.resets_at else None
+        due = now + RETRY_SECONDS if reset is None or (cut.not_before and reset <= now) else reset
+        return Notice("continuing", f"This goes on by itself at {timestamp(int(due * 1000))}."), Queued(prompt, due)
+    try:
+        hand_over(launcher, record, choice, caller)
+    except HostlerError as error:
+        return Notice("warning", f"This cannot go on with {choice}. {error}"), None
+    return Notice("continuing", f"This goes on with {choice}."), Queued(prompt, now)

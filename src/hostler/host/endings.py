@@ -1,0 +1,12 @@
+"""The reasons that the host itself gives for a turn's end."""
+
+from hostler.model.errors import AgentExited, Closed, HostlerError
+from hostler.model.events import Failure
+
+INTERRUPTED = Failure("interrupted", "The host went down during this turn. Send a prompt to go on.")
+WITHDRAWN = Failure("withdrawn", "The prompt was withdrawn before it was sent.")
+CLOSED = Failure(Closed.code, "The conversation was closed before this prompt was sent.")
+
+
+def failure_of(error: HostlerError) -> Failure:
+    return Failure(error.code, str(error), error.exit_code if isinstance(error, AgentExited) else None)

@@ -1,0 +1,59 @@
+"""What an agent is told for a user's message: more than the user wrote, and in forms that it can take."""
+
+import os
+import uuid
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from hostler.host.answers import request_for
+from hostler.host.launcher import make_directory
+from hostler.host.recap import recap
+from hostler.model.events import UserMessage
+from hostler.model.prompts import Attachment, File, Prompt
+from hostler.store import Record, Store
+
+COMPACT_COMMANDS = ("/compact", "/summarize")
+INLINE_BYTES = 256 * 2**10
+
+
+def is_compaction(prompt: Prompt | None) -> bool:
+    return prompt is not None and prompt.text.strip() in COMPACT_COMMANDS
+
+
+def message_for(record: Record, prompt: Prompt) -> UserMessage:
+    return UserMessage(record.message_prefix + str(uuid.uuid4()), prompt.text, prompt.attachments, prompt.message_id)
+
+
+def as_told(message: UserMessage, prompt: Prompt, exchange: Path) -> UserMessage:
+    """A file that is large or not text is saved where the agent can read it, and named instead."""
+    text, attachments = message.text, []
+    for each in message.attachments:
+        if isinstance(each, File) and not _fits_inline(each):
+            text += f"\n\nThe attached file {each.name!r} is at {_save(each, exchange)}"
+        else:
+            attachments.append(each)
+    text += request_for(prompt.output) if prompt.output is not None else ""
+    return replace(message, text=text, attachments=tuple[Attachment, ...](attachments))
+
+
+def history_before(store: Store, record: Record, seq: int) -> str:
+    """The conversation up to `seq`, for an agent that does not know it."""
+    opening = next((each.text for each in store.events(record, 1, min(seq, 2)) if isinstance(each, UserMessage)), "")
+    return recap(store.events(record, 1, seq, newest_first=True), opening)
+
+
+def _fits_inline(file: File) -> bool:
+    try:
+        return len(file.data) <= INLINE_BYTES and "\0" not in file.data.decode()
+    except UnicodeError:
+        return False
+
+
+def _save(file: File, exchange: Path) -> Path:
+    directory = exchange / uuid.uuid4().hex[:8]
+    make_directory(exchange)
+    make_directory(directory)
+    path = directory / (os.path.basename(file.name).strip(".") or "file")
+    path.write_bytes(file.data)
+    return path

@@ -1,0 +1,64 @@
+"""When a turn has had enough: the user's limits, and an agent that goes round in circles."""
+
+from collections import deque
+
+from hostler.model.events import Event, Failure, Spend, ToolEnded, ToolStarted, Usage
+from hostler.store import Record
+
+LOOP_CALLS = 50
+LOOP_VARIETY = 3
+NOTHING = Spend()
+
+
+def over_limit(record: Record, usage: Spend = NOTHING) -> Failure | None:
+    """`usage` is the running turn's, which the record does not hold yet."""
+    settings = record.settings
+    for whose, limits, spent in (
+        ("turn", settings.turn_limits, usage),
+        ("conversation", settings.limits, record.usage + usage),
+    ):
+        if limits.tokens and spent.input_tokens + spent.output_tokens >= limits.tokens:
+            return _reached(whose, f"{limits.tokens:,} tokens")
+        if limits.cost_usd and (spent.cost_usd or 0) >= limits.cost_usd:
+            return _reached(whose, f"${limits.cost_usd:g}")
+    return None
+
+
+def time_left(record: Record) -> tuple[float, Failure] | None:
+    """How long a new turn may run, and what it is then stopped with."""
+    turn, whole = record.settings.turn_limits.seconds, record.settings.limits.seconds
+    if whole and (not turn or whole - record.seconds < turn):
+        return whole - record.seconds, _reached("conversation", f"{whole:g} s")
+    return (turn, _reached("turn", f"{turn:g} s")) if turn else None
+
+
+def _reached(whose: str, limit: str) -> Failure:
+    way_on = "Send a prompt to go on" if whose == "turn" else "Raise the limit to go on"
+    return Failure("limit", f"The {whose} reached its limit of {limit}. {way_on}.")
+
+
+class LoopGuard:
+    """Sees an agent that calls its model again and again with nothing new to show for it."""
+
+    def __init__(self) -> None:
+        self._calls: dict[str, int] = {}
+        self._results: deque[int] = deque(maxlen=LOOP_CALLS)
+        self._silent_calls = 0
+
+    def check(self, event: Event) -> Failure | None:
+        self._silent_calls = self._silent_calls + 1 if type(event) is Usage else 0
+        if type(event) is ToolStarted:
+            self._calls[event.item] = hash((event.name, repr(event.detail)))
+        elif type(event) is ToolEnded and event.item in self._calls:
+            self._results.append(hash((self._calls.pop(event.item), event.output, event.error)))
+            if len(self._results) == LOOP_CALLS and len(set(self._results)) <= LOOP_VARIETY:
+                return _looping(f"made {LOOP_CALLS} tool calls that only repeat each other, with the same results")
+        return (
+            _looping(f"called its model {LOOP_CALLS} times with no output")
+            if self._silent_calls >= LOOP_CALLS
+            else None
+        )
+
+
+def _looping(what: str) -> Failure:
+    return Failure("loop", f"The agent {what}, so it was stopped. Send a prompt that tells it how to go on.")

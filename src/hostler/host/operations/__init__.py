@@ -1,0 +1,37 @@
+"""One handler for each operation of `protocol`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from hostler import protocol as ops
+from hostler.host.core import Core
+from hostler.host.operations import agents, conversations, turns
+
+HANDLERS: dict[type[ops.Operation[Any]], Callable[[Core, Any], object]] = {
+    ops.OpenWorkspace: lambda core, op: core.workspaces.open(op.path),
+    ops.UpdateWorkspace: lambda core, op: core.workspaces.update(op.workspace, op.revision, op.name, op.path),
+    ops.ReadOffer: agents.read_offer,
+    ops.ListSessions: agents.list_sessions,
+    ops.Import: agents.import_session,
+    ops.Archive: agents.archive,
+    ops.Create: conversations.create,
+    ops.Show: conversations.show,
+    ops.ListConversations: conversations.list_all,
+    ops.Configure: conversations.configure,
+    ops.Fork: conversations.fork,
+    ops.Adopt: conversations.adopt,
+    ops.ListSubagents: conversations.list_subagents,
+    ops.History: conversations.history,
+    ops.Close: lambda core, op: core.find(op.conversation).close(),
+    ops.Remove: conversations.remove,
+    ops.ReportUsage: lambda core, op: core.store.spending.report(op.by, op.since),
+    ops.Send: turns.send,
+    ops.Steer: turns.steer,
+    ops.ListQueue: turns.list_queue,
+    ops.Withdraw: turns.withdraw,
+    ops.Wait: turns.wait,
+    ops.Stop: turns.stop,
+    ops.ListRequests: turns.list_requests,
+    ops.Respond: turns.respond,
+    ops.ReturnTool: lambda core, op: core.find(op.conversation).slot.tools.finish(op.call, op.text, failed=op.failed),
+}

@@ -1,0 +1,132 @@
+"""Making, showing, changing and removing conversations."""
+
+import asyncio
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from hostler import protocol as ops
+from hostler.agents.base import Env
+from hostler.agents.signals import Content
+from hostler.host import continuation
+from hostler.host.core import Core, only
+from hostler.host.draft import drafting
+from hostler.host.operations.turns import check_turn
+from hostler.model.errors import HostlerError, InvalidState, Misuse
+from hostler.model.events import Event, SubagentUpdated, decode_event
+from hostler.model.settings import check_settings
+from hostler.model.views import ConversationInfo
+from hostler.store import PAGE_EVENTS, Record
+
+
+async def create(core: Core, op: ops.Create) -> ConversationInfo:
+    record = await core.record_in(op.cwd, op.settings)
+    settle(core, record, op.environment)
+    core.store.create(record)
+    return core.info(record, 0)
+
+
+def settle(core: Core, record: Record, caller: Env | None) -> None:
+    """Refuse now what would otherwise fail in some later turn."""
+    check_settings(record.settings)
+    core.launcher.bind(record, caller)
+    if choice := (record.settings.on_usage_limit or "").lower():
+        if choice != continuation.WAIT:
+            continuation.hand_over(core.launcher, replace(record), choice, caller)
+        record.settings = replace(record.settings, on_usage_limit=choice)
+
+
+def show(core: Core, op: ops.Show) -> ConversationInfo:
+    conversation, terminal = core.find(op.conversation), None
+    with suppress(HostlerError):  # a history opens whatever has become of `config.toml`
+        terminal = core.launcher.terminal_command(conversation.record)
+    return core.info(conversation.record, conversation.journal.last_seq, terminal)
+
+
+def list_all(core: Core, op: ops.ListConversations) -> list[ConversationInfo]:
+    infos = [core.info(record, seq) for record, seq in core.store.records() if op.archived or not record.archived]
+    return sorted(infos, key=lambda info: info.updated, reverse=True)
+
+
+def configure(core: Core, op: ops.Configure) -> ConversationInfo:
+    conversation = core.find(op.conversation)
+    record = conversation.record
+    given = {name: value for name in op.__struct_fields__[1:] if (value := getattr(op, name)) is not None}
+    if record.adopted and given.keys() & {"model", "mode", "effort"}:
+        raise Misuse("An adopted subagent keeps the model, mode and effort that it was started with.")
+    changed = replace(record.settings, **{name: None if value == "default" else value for name, value in given.items()})
+    core.launcher.check_features(replace(record, settings=changed))
+    core.store.save(replace(record, settings=changed))
+    record.settings = changed
+    return core.info(record, conversation.journal.last_seq)
+
+
+async def fork(core: Core, op: ops.Fork) -> ConversationInfo:
+    conversation = core.find(op.conversation)
+    source = conversation.record
+    if op.at is None:
+        turn = core.store.last_ended_turn(source)
+    elif not ((turn := core.store.turn(source, check_turn(conversation, op.at))) and turn.ended):
+        raise InvalidState(f"Turn {op.at} has not ended. Wait for it, or fork at an earlier one.")
+    record = _offspring(core, source)
+    if op.agent and op.agent.lower() != source.agent:
+        continuation.hand_over(core.launcher, record, op.agent, op.environment)
+    settle(core, record, op.environment)
+    async with drafting(core.store, record) as draft:
+        await draft.copy(source, (turn and turn.ended) or 0)
+    return core.info(record, core.store.last_seq(record))
+
+
+async def adopt(core: Core, op: ops.Adopt) -> ConversationInfo:
+    parent = core.find(op.conversation)
+    core.launcher.require(parent.record, "adopt")
+    parent.journal.commit()
+    known = {each.subagent or "": each for each, _ in core.store.subagents(parent.record)}
+    matches = [op.subagent] if op.subagent in known else [each for each in known if each.startswith(op.subagent)]
+    subagent = only(matches, "subagent", op.subagent, f"hostler subagents {parent.record.id}")
+    for other, last_seq in core.store.records():
+        if other.adopted and (other.origin, other.session) == (parent.record.id, subagent):
+            return core.info(other, last_seq)
+    record = _offspring(core, parent.record)
+    record.adopted, record.session, record.title = True, subagent, known[subagent].description or ""
+    async with drafting(core.store, record) as draft:
+        for count, event in enumerate(core.store.events(parent.record, 1, parent.journal.last_seq), 1):
+            if event.subagent == subagent and isinstance(event, Content) and not isinstance(event, SubagentUpdated):
+                draft.remember([replace(event, subagent=None)], subagent)
+            if count % PAGE_EVENTS == 0:
+                await asyncio.sleep(0)
+    adopted = core.find(record.id)
+    adopted.slot.caller = op.environment
+    if parent.slot.live:  # it may be at work right now
+        await adopted.slot.ready()
+    return core.info(adopted.record, adopted.journal.last_seq)
+
+
+def _offspring(core: Core, source: Record) -> Record:
+    record = core.new_record(source.cwd, source.root, source.settings, source.workspace)
+    record.origin, record.title, record.grants = source.id, source.title, list(source.grants)
+    record.message_prefix, record.login = source.message_prefix, source.login
+    return record
+
+
+def list_subagents(core: Core, op: ops.ListSubagents) -> list[SubagentUpdated]:
+    return [merged for merged, _ in core.store.subagents(core.find(op.conversation).record)]
+
+
+def history(core: Core, op: ops.History) -> list[Event]:
+    conversation = core.find(op.conversation)
+    last = conversation.journal.last_seq
+    last = last if op.before is None else min(last, op.before - 1)
+    page = core.store.page(conversation.record, max(1, last - op.limit + 1), last, newest=True)
+    return [decode_event(body) for body in page]
+
+
+async def remove(core: Core, op: ops.Remove) -> None:
+    conversation = core.find(op.conversation)
+    record = conversation.record
+    record.archived = True  # so that no prompt arrives while it closes
+    await conversation.close()
+    conversation.journal.commit()
+    core.store.remove(record)
+    core.forget(conversation)
+    core.launcher.remove_files(record, [other for other, _ in core.store.records()])

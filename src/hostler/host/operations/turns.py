@@ -1,0 +1,127 @@
+"""Sending, steering, stopping and following turns, and answering their requests."""
+
+from collections.abc import AsyncGenerator
+from typing import cast
+
+from hostler import protocol as ops
+from hostler.host.answers import check_schema
+from hostler.host.conversation import Conversation
+from hostler.host.core import Core, only
+from hostler.host.handover import is_compaction
+from hostler.model.errors import Closed, NotFound, RequestNotOpen
+from hostler.model.events import Event, RequestOpened, TurnEnded
+from hostler.model.prompts import Image, Prompt, check_prompt
+from hostler.model.times import timestamp
+from hostler.model.views import QueuedPrompt, RequestInfo
+
+
+def send(core: Core, op: ops.Send) -> ops.Sent:
+    conversation = core.find(op.conversation)
+    after = conversation.journal.last_seq
+    _check(core, conversation, op.prompt)
+    return ops.Sent(conversation.record.id, conversation.send(op.prompt, op.environment), after)
+
+
+async def steer(core: Core, op: ops.Steer) -> ops.Sent:
+    conversation = core.find(op.conversation)
+    after = conversation.journal.last_seq
+    core.launcher.require(conversation.record, "steer")
+    _check(core, conversation, op.prompt)
+    number = await conversation.steer(op.turn, op.prompt, deny_requests=op.deny_requests)
+    return ops.Sent(conversation.record.id, number, after)
+
+
+def list_queue(core: Core, op: ops.ListQueue) -> list[QueuedPrompt]:
+    return [
+        QueuedPrompt(turn.number, turn.prompt.text, timestamp(int(turn.not_before * 1000)) if turn.not_before else None)
+        for turn in core.find(op.conversation).queue
+        if turn.prompt
+    ]
+
+
+def withdraw(core: Core, op: ops.Withdraw) -> None:
+    conversation = core.find(op.conversation)
+    conversation.withdraw(check_turn(conversation, op.turn))
+
+
+async def stop(core: Core, op: ops.Stop) -> None:
+    conversation = core.find(op.conversation)
+    await conversation.stop(None if op.turn is None else check_turn(conversation, op.turn))
+
+
+async def wait(core: Core, op: ops.Wait) -> TurnEnded | RequestOpened:
+    conversation = core.find(op.conversation)
+    number = check_turn(conversation, conversation.record.turns if op.turn is None else op.turn)
+    if conversation.is_open(number):
+        conversation.resume_queue()
+    while not (ended := _end_of_turn(core, conversation, number)):
+        if op.or_request and conversation.requests.open:
+            conversation.journal.commit()
+            if asked := core.store.open_requests(conversation.record):
+                return cast(RequestOpened, _event(core, conversation, min(asked.values())))
+        await conversation.journal.changed()
+    return cast(TurnEnded, _event(core, conversation, ended))
+
+
+async def events(core: Core, op: ops.Events) -> AsyncGenerator[list[bytes], None]:
+    conversation = core.find(op.conversation)
+    stored = conversation.journal.last_seq
+    if op.until_turn is not None:
+        check_turn(conversation, op.until_turn)
+    if op.follow and conversation.queue.paused:
+        conversation.resume_queue()
+
+    def end() -> int | None:
+        ended = None if op.until_turn is None else _end_of_turn(core, conversation, op.until_turn)
+        return ended if op.follow else min(stored, ended or stored)
+
+    async for page in conversation.journal.read(op.after, end):
+        yield page
+
+
+def list_requests(core: Core, op: ops.ListRequests) -> list[RequestInfo]:
+    conversations = list(core.active) if op.conversation is None else [core.find(op.conversation)]
+    for conversation in conversations:
+        conversation.journal.commit()  # a request is stored before anyone sees it
+    return [info for conversation in conversations for info in conversation.requests.infos()]
+
+
+def respond(core: Core, op: ops.Respond) -> None:
+    prefix = op.request.lower()
+    owners = {request: each for each in core.active for request in each.requests.open if request.startswith(prefix)}
+    if not owners and (outcome := core.store.outcome(prefix)):
+        why = "has expired: its agent no longer waits for it" if outcome == "expired" else f"was already {outcome}"
+        raise RequestNotOpen(f"The request {prefix} {why}.")
+    request = only(list(owners), "open request", op.request, "hostler requests")
+    owners[request].respond(request, op.reply)
+
+
+def check_turn(conversation: Conversation, number: int) -> int:
+    name, turns = conversation.record.id, conversation.record.turns
+    if not turns:
+        raise NotFound(f"{name} has had no turn yet. Run `hostler send {name} PROMPT`.")
+    if not 1 <= number <= turns:
+        raise NotFound(f"{name} has no turn {number}. Its last is {turns}.")
+    return number
+
+
+def _check(core: Core, conversation: Conversation, prompt: Prompt) -> None:
+    record = conversation.record
+    if record.archived:
+        raise Closed(f"{record.id} is archived. Run `hostler archive --undo {record.id}` to go on with it.")
+    check_prompt(prompt)
+    if is_compaction(prompt):
+        core.launcher.require(record, "compact")
+    if any(isinstance(each, Image) for each in prompt.attachments):
+        core.launcher.require(record, "images")
+    if prompt.output is not None:
+        check_schema(prompt.output)
+
+
+def _end_of_turn(core: Core, conversation: Conversation, number: int) -> int | None:
+    turn = None if conversation.is_open(number) else core.store.turn(conversation.record, number)
+    return turn.ended if turn else None
+
+
+def _event(core: Core, conversation: Conversation, seq: int) -> Event:
+    return next(core.store.events(conversation.record, seq, seq))

@@ -1,0 +1,263 @@
+"""The one turn machine.
+
+A turn opens in `begin` and closes in `end`, both synchronous, so no order of events can end it twice. All the
+waiting is done by two tasks of the turn: `_dispatch`, which hands its prompt over, and `_halt`, which stops it.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from hostler.agents.base import step
+from hostler.agents.signals import Asked, Background, Finished, Signal, Spent, Withdrawn, Woke
+from hostler.host import answers, handover, limits
+from hostler.host.endings import failure_of
+from hostler.host.handle import Handle, explained
+from hostler.host.launcher import Launcher
+from hostler.host.recorder import Recorder
+from hostler.host.requests import Requests
+from hostler.host.slot import Slot
+from hostler.host.turn import Phase, Turn, shows_work
+from hostler.model.errors import AgentFailed, HostlerError, InvalidState, NotLoggedIn, TurnNotRunning
+from hostler.model.events import BaseEvent, Failure, Notice, Status, Usage, UserMessage
+from hostler.model.prompts import Deny, Prompt
+from hostler.store import Position
+
+RUN_START_SECONDS = 60
+STOP_SECONDS = 2
+
+_REBUILT = "The agent has no transcript of the earlier turns, so its context was rebuilt from the stored history."
+
+
+class Runner:
+    """Runs the turns that it is given, one at a time. It calls `on_end` after each, and `on_change` after any news."""
+
+    def __init__(
+        self,
+        launcher: Launcher,
+        recorder: Recorder,
+        slot_of: Callable[[str], Slot],
+        on_end: Callable[[Turn, Failure | None], None],
+        on_change: Callable[[], None],
+    ) -> None:
+        self._launcher = launcher
+        self._recorder = recorder
+        self._record = recorder.record
+        self._on_end = on_end
+        self._on_change = on_change
+        self._background = False
+        self.idle_stop: asyncio.Task[None] | None = None
+        self.requests = Requests(self._record, recorder.log)
+        self.slot = Slot(launcher, self._record, slot_of, self._on_signals, self._on_agent_end, on_change)
+        self.woken = False  # the agent works on something of its own
+        self.deaf = False  # the store has failed, so nothing that the agent says can be kept
+
+    @property
+    def turn(self) -> Turn | None:
+        return self._recorder.turn
+
+    @property
+    def has_background_work(self) -> bool:
+        return self._background or bool(self._recorder.subagents.running)
+
+    def begin(self, turn: Turn) -> None:
+        earlier = self._recorder.journal.last_seq
+        if message := self._recorder.open(turn):
+            turn.dispatch = asyncio.create_task(self._dispatch(turn, message, earlier))
+        else:
+            self._run(turn)
+        self._recorder.commit()  # before the agent acts, so that no crash can make it run twice
+
+    def end(self, turn: Turn, status: Status, error: Failure | None, output: object = None) -> None:
+        turn.cancel_tasks()
+        self.requests.expire(lambda asked: not asked.subagent)
+        self._recorder.close(turn, status, error, output)
+        self._on_end(turn, error)
+
+    def stop(self, turn: Turn, status: Status = "stopped", error: Failure | None = None) -> asyncio.Task[None]:
+        """The first reason to stop a turn is the one that it ends with."""
+        if not turn.halt:
+            if turn.phase is Phase.STARTING:
+                turn.cancel_tasks()
+            turn.phase = Phase.STOPPING
+            turn.halt = asyncio.create_task(self._halt(turn, status, error))
+            self.requests.expire()
+        return turn.halt
+
+    async def stop_idle(self) -> None:
+        if agent := self.slot.live:
+            self.idle_stop = self.idle_stop or asyncio.create_task(self._stop_idle(agent))
+            await asyncio.wait([self.idle_stop])
+
+    async def steer(self, turn: Turn, prompt: Prompt) -> None:
+        too_late = TurnNotRunning(f"Turn {turn.number} is over. Send the message as a new prompt.")
+        async with turn.steering:
+            if turn.dispatch:
+                await asyncio.wait([turn.dispatch])
+            agent = self.slot.live
+            if not agent or turn is not self.turn or turn.phase is not Phase.RUNNING:
+                raise too_late
+            message = handover.message_for(self._record, prompt)
+            try:
+                told = handover.as_told(message, prompt, self._launcher.exchange(self._record))
+                async with step("the agent to take the message"):
+                    if not await agent.call(agent.driver.steer(told)):
+                        raise too_late
+                if turn is not self.turn:
+                    raise AgentFailed(f"Turn {turn.number} was ended while the message was on its way to the agent.")
+                self._recorder.log(message)
+                if error := self._recorder.commit():
+                    raise error
+            finally:
+                if (held := turn.held_end) and turn is self.turn:
+                    turn.held_end = None
+                    self._finish(turn, held)
+
+    async def _dispatch(self, turn: Turn, message: UserMessage, earlier: int) -> None:
+        assert turn.prompt
+        if failure := self._limit_reached():
+            self.stop(turn, "stopped", failure)
+            return
+        try:
+            async with step("the agent to take the prompt", RUN_START_SECONDS):
+                if self.idle_stop:
+                    await asyncio.wait([self.idle_stop])
+                message = handover.as_told(message, turn.prompt, self._launcher.exchange(self._record))
+                agent = await self.slot.ready(in_use=self.has_background_work)
+                compacting, history = handover.is_compaction(turn.prompt), ""
+                if agent.session != self._record.session:
+                    if not agent.recipe.launch.fork:
+                        if compacting:
+                            raise InvalidState("The agent holds no context yet, so there is nothing to compact.")
+                        history = handover.history_before(self._recorder.store, self._record, earlier)
+                    turn.new_session = agent.session
+                if history:
+                    self._recorder.log(Notice("context_rebuilt", _REBUILT))
+                self._run(turn)
+                told = replace(message, text=history + message.text)
+                await (agent.driver.compact() if compacting else agent.driver.prompt(told))
+        except Exception as error:
+            turn.agent_finished.set()
+            self.stop(turn, "failed", failure_of(explained(error)))  # it may have the prompt all the same
+
+    def _run(self, turn: Turn) -> None:
+        turn.run()
+        self._record.position = None
+        if not turn.deadline and (left := limits.time_left(self._record)):
+            turn.deadline = asyncio.get_running_loop().call_later(left[0], self.stop, turn, "stopped", left[1])
+
+    def _limit_reached(self) -> Failure | None:
+        left = limits.time_left(self._record)
+        return left[1] if left and left[0] <= 0 else limits.over_limit(self._record)
+
+    def _finish(self, turn: Turn, finished: Finished) -> None:
+        if finished.anchor and self._record.session and self._record.settings.persistent:
+            self._record.position = Position(self._record.agent, self._record.session, finished.anchor)
+        if turn.phase is Phase.STOPPING:
+            turn.agent_finished.set()
+        elif finished.status == "completed" and turn.prompt and turn.prompt.output is not None:
+            self._check_answer(turn, turn.prompt.output)
+        else:
+            agent, error = self.slot.live, finished.error
+            self.end(turn, finished.status, error)
+            if agent and error and error.code == NotLoggedIn.code and not self.turn:
+                agent.begin_end()  # a process reads its login once
+
+    def _check_answer(self, turn: Turn, schema: answers.Schema) -> None:
+        try:
+            self.end(turn, "completed", None, answers.read_answer(turn.tally.text, schema))
+        except answers.BadAnswer as problem:
+            if turn.asked_again:
+                said = f"The answer does not fit the schema: {problem}. It was: {turn.tally.text[:2000]}"
+                self.end(turn, "failed", Failure("bad_output", said))
+                return
+            turn.asked_again, turn.phase = True, Phase.STARTING
+            message = handover.message_for(self._record, Prompt(answers.correction(problem)))
+            earlier = self._recorder.journal.last_seq
+            self._recorder.log(message)
+            turn.dispatch = asyncio.create_task(self._dispatch(turn, message, earlier))
+
+    async def _halt(self, turn: Turn, status: Status, error: Failure | None) -> None:
+        """Ask the agent first. If the turn or its commands outlast the wait, end the tree."""
+        agent, quiet = self.slot.live, False
+        self.slot.tools.cancel()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(STOP_SECONDS):
+                await turn.wind_down(agent)
+                quiet = agent is not None and agent.session is not None and not agent.error
+        if not quiet:
+            await self.slot.release(polite=False)
+        self.end(turn, status, error)
+
+    async def _stop_idle(self, agent: Handle) -> None:
+        try:
+            if not self.has_background_work:
+                with suppress(TimeoutError):
+                    return await asyncio.wait_for(agent.abort(), STOP_SECONDS)
+            await agent.end()
+        finally:
+            self.idle_stop = None
+
+    def _on_signals(self, signals: Sequence[Signal]) -> None:
+        for signal in signals:
+            if self.deaf:
+                return
+            turn = self.turn
+            if turn and turn.new_session and shows_work(signal):
+                self._record.session, turn.new_session = turn.new_session, None
+                self._recorder.journal.save_record()
+            if not isinstance(signal, BaseEvent):
+                self._on_fact(signal, turn)
+                self._on_change()
+            elif signal.subagent:
+                self._recorder.log(signal)
+                self._on_change()
+            elif turn and turn.phase is not Phase.STOPPING:
+                self._recorder.log(signal)
+            if turn and turn.looping and turn is self.turn:
+                self.stop(turn, "stopped", turn.looping)
+
+    def _on_fact(self, fact: Signal, turn: Turn | None) -> None:
+        match fact:
+            case Asked(key) if agent := self.slot.live:
+                if turn and turn.phase is Phase.STOPPING:
+                    agent.reply(key, Deny())
+                elif reply := self.requests.ask(fact):
+                    agent.reply(key, reply)
+            case Withdrawn(key):
+                self.requests.expire(lambda asked: asked.key == key)
+            case Spent(usage, used, most) if turn:
+                last = turn.tally.usage
+                self._recorder.log(Usage(last.usage + usage, used or last.context_used, most or last.context_max))
+                if failure := limits.over_limit(self._record, turn.tally.usage.usage):
+                    self.stop(turn, "stopped", failure)
+            case Spent(usage):
+                self._recorder.spend_between_turns(usage)
+                if limits.over_limit(self._record) and (agent := self.slot.live):
+                    agent.begin_end()
+            case Background(active):
+                self._background = active
+            case Woke():
+                self.woken = True
+            case Finished():
+                self.woken = False
+                if turn and turn.phase is Phase.RUNNING and turn.steering.locked():
+                    turn.held_end = fact
+                elif turn and turn.phase is not Phase.STARTING:
+                    self._finish(turn, fact)
+
+    def _on_agent_end(self, error: HostlerError) -> None:
+        self.woken = self._background = False
+        if self.deaf:
+            return
+        self.requests.expire()
+        self._recorder.end_subagents("failed" if isinstance(error, AgentFailed) else "stopped")
+        turn = self.turn
+        if turn and turn.phase is Phase.RUNNING:
+            self.end(turn, "failed", failure_of(error))
+        elif turn and turn.phase is Phase.STOPPING:
+            turn.agent_finished.set()
+            if turn.dispatch:
+                turn.dispatch.cancel()

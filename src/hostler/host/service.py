@@ -1,0 +1,100 @@
+"""A host as its links see it: operations in, results out."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from hostler import protocol as ops
+from hostler.execution import LocalExecutor
+from hostler.home import Home
+from hostler.host.core import SHUT_DOWN, Core
+from hostler.host.launcher import Launcher
+from hostler.host.lock import own_home
+from hostler.host.names import new_id
+from hostler.host.operations import HANDLERS, turns
+from hostler.model.errors import Closed, Unsupported
+from hostler.store import Store
+
+R = TypeVar("R")
+
+
+@asynccontextmanager
+async def open_service(
+    home: Home, *, stored: bool = True, on_idle: Callable[[], None] = lambda: None
+) -> AsyncIterator["Service"]:
+    """Own `home` and mend what a crash left in it. A host that is not `stored` only reads the home's settings."""
+    with ExitStack() as stack:
+        if stored:
+            launcher = Launcher(home, Path(home.markers), Path(home.exchange))
+            stack.enter_context(own_home(home))
+            LocalExecutor(launcher.markers).sweep()
+        else:
+            launcher = Launcher(home, None, Path(os.environ.get("TMPDIR") or "/tmp", f"hostler-{new_id(16)}"))
+            stack.callback(shutil.rmtree, launcher.exchanges, ignore_errors=True)
+        store = Store(home.store if stored else None)
+        stack.callback(store.database.close)
+        service = Service(Core(launcher, store, on_idle))
+        try:
+            service.core.recover()
+            yield service
+        finally:
+            await _despite_cancellation(asyncio.create_task(service.shut_down()))
+
+
+class Service:
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self._under_way: set[asyncio.Task[Any]] = set()
+        self._shut = False
+
+    async def call(self, operation: ops.Operation[R]) -> R:
+        """Once accepted, any operation but a wait is carried out even if its caller leaves."""
+        self._check_open()
+        if not (handler := HANDLERS.get(type(operation))):
+            raise Unsupported(f"Only the daemon answers {ops.method_of(type(operation))}.")
+        work = handler(self.core, operation)
+        if not asyncio.iscoroutine(work):
+            return cast(R, work)
+        if isinstance(operation, ops.Wait):
+            return cast(R, await work)
+        task = asyncio.create_task(work)
+        self._under_way.add(task)
+        task.add_done_callback(self._done)
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise Closed(SHUT_DOWN)
+        return cast(R, task.result())
+
+    def stream(self, operation: ops.Streaming) -> AsyncGenerator[list[bytes], None]:
+        """Pages of JSON lines."""
+        self._check_open()
+        if isinstance(operation, ops.ServeTools):
+            return self.core.find(operation.conversation).slot.tools.provide()
+        return turns.events(self.core, operation)
+
+    async def shut_down(self) -> None:
+        self._shut = True
+        for task in self._under_way:
+            task.cancel()
+        await asyncio.gather(*self._under_way, self.core.shut_down(), return_exceptions=True)
+
+    def _done(self, task: asyncio.Task[Any]) -> None:
+        self._under_way.discard(task)
+        if not task.cancelled():
+            task.exception()  # its caller may have left
+
+    def _check_open(self) -> None:
+        if self._shut:
+            raise Closed(SHUT_DOWN)
+
+
+async def _despite_cancellation(task: asyncio.Task[None]) -> None:
+    try:
+        await asyncio.shield(task)
+    finally:
+        if not task.done():
+            await _despite_cancellation(task)

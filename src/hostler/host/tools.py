@@ -1,0 +1,151 @@
+"""Python tools: an MCP server toward the agent, and a stream of calls toward the program that has the functions."""
+
+import asyncio
+import itertools
+import socket
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hostler import protocol as ops
+from hostler.home import at_socket
+from hostler.model.errors import HostlerError
+from hostler.model.settings import TOOL_SERVER, McpServer
+from hostler.process.lifeline import INTERPRETER
+from hostler.rpc import jsonrpc
+from hostler.rpc.lines import LineSplitter
+from hostler.rpc.stream import LineStream
+from hostler.store import Record
+from hostler.version import __version__
+
+BRIDGE = Path(__file__).resolve().with_name("bridge.py")
+SOCKET = "tools.sock"
+NOBODY = "The program that provides this tool is not connected, so the tool cannot be used now."
+
+
+def bridge_to(exchange: Path) -> McpServer:
+    return McpServer(command=(INTERPRETER, "-I", "-S", str(BRIDGE), str(exchange), SOCKET))
+
+
+class _Params(msgspec.Struct, rename="camel"):
+    protocol_version: str = "2025-06-18"
+    name: str = ""
+    arguments: dict[str, Any] | None = None
+    request_id: jsonrpc.Id | None = None
+
+
+_Provider = asyncio.Queue[ops.ToolMessage | HostlerError]
+
+
+class _Call(msgspec.Struct):
+    agent: LineStream
+    id: jsonrpc.Id
+    provider: _Provider
+
+
+class ToolRelay:
+    """Of several programs that provide the tools, the newest gets the calls."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._providers: list[_Provider] = []
+        self._calls: dict[str, _Call] = {}
+        self._ids = itertools.count(1)
+
+    async def provide(self) -> AsyncGenerator[list[bytes], None]:
+        provider = _Provider()
+        provider.put_nowait(ops.ToolsReady())
+        self._providers.append(provider)
+        try:
+            while not isinstance(message := await provider.get(), HostlerError):
+                yield [msgspec.json.encode(message)]
+            raise message
+        finally:
+            self._providers.remove(provider)
+            for call in [call for call, waiting in self._calls.items() if waiting.provider is provider]:
+                self.finish(call, NOBODY, failed=True)
+
+    def finish(self, call: str, text: str, *, failed: bool) -> None:
+        if waiting := self._calls.pop(call, None):
+            waiting.agent.send(_result(waiting.id, text, failed))
+
+    def cancel(self, agent: LineStream | None = None, id: jsonrpc.Id | None = None) -> None:
+        """One call, or all those of one connection, or all."""
+        for call, waiting in list(self._calls.items()):
+            if agent in (None, waiting.agent) and id in (None, waiting.id):
+                waiting.provider.put_nowait(ops.ToolCancelled(call))
+                self.finish(call, "The call was stopped.", failed=True)
+
+    def fail_providers(self, error: HostlerError) -> None:
+        for provider in self._providers:
+            provider.put_nowait(error)
+
+    @asynccontextmanager
+    async def listen(self, exchange: Path) -> AsyncIterator[None]:
+        if not self._record.settings.tools:
+            yield
+            return
+        serving: set[asyncio.Task[None]] = set()
+
+        def accept() -> LineStream:
+            stream = LineStream(LineSplitter("A tool call"))
+            serving.add(task := asyncio.create_task(self._serve(stream)))
+            task.add_done_callback(serving.discard)
+            return stream
+
+        (exchange / SOCKET).unlink(missing_ok=True)
+        with socket.socket(socket.AF_UNIX) as listener:
+            at_socket(str(exchange / SOCKET), listener.bind)
+            server = await asyncio.get_running_loop().create_unix_server(accept, sock=listener.dup())
+        try:
+            yield
+        finally:
+            server.close()
+            for task in serving:
+                task.cancel()
+            await asyncio.gather(*serving, return_exceptions=True)
+
+    async def _serve(self, agent: LineStream) -> None:
+        try:
+            with suppress(HostlerError):
+                while True:
+                    for line in await agent.read():
+                        with suppress(msgspec.DecodeError, UnicodeError):
+                            await agent.write(self._answer(agent, jsonrpc.decode(line)))
+        finally:
+            self.cancel(agent)
+            agent.close()
+
+    def _answer(self, agent: LineStream, message: jsonrpc.Message) -> bytes:
+        """Empty for a notification, and for a call whose result comes later."""
+        params = msgspec.json.decode(message.params, type=_Params | None) or _Params()
+        if message.method == "notifications/cancelled" and params.request_id is not None:
+            self.cancel(agent, params.request_id)
+        if message.id is None:
+            return b""
+        match message.method:
+            case "initialize":
+                about = {"name": TOOL_SERVER, "version": __version__}
+                hello = {"protocolVersion": params.protocol_version, "capabilities": {"tools": {}}, "serverInfo": about}
+                return jsonrpc.response(message.id, hello)
+            case "ping":
+                return jsonrpc.response(message.id, {})
+            case "tools/list":
+                specs = self._record.settings.tools
+                listed = [{"name": s.name, "description": s.description, "inputSchema": s.schema} for s in specs]
+                return jsonrpc.response(message.id, {"tools": listed})
+            case "tools/call" if self._providers:
+                call = str(next(self._ids))
+                self._calls[call] = _Call(agent, message.id, self._providers[-1])
+                self._providers[-1].put_nowait(ops.ToolCall(call, params.name, params.arguments or {}))
+                return b""
+            case "tools/call":
+                return _result(message.id, NOBODY, True)
+        return jsonrpc.failure(message.id, jsonrpc.Error(jsonrpc.METHOD_NOT_FOUND, "Method not found"))
+
+
+def _result(id: jsonrpc.Id, text: str, failed: bool) -> bytes:
+    return jsonrpc.response(id, {"content": [{"type": "text", "text": text}], "isError": failed})

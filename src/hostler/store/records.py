@@ -1,0 +1,68 @@
+"""What the store keeps beside the events."""
+
+from msgspec import Struct
+
+from hostler.model.events import Spend
+from hostler.model.prompts import Prompt
+from hostler.model.settings import Settings
+
+# A turn or an event is keyed by `conversation * SPAN + number`, so an append touches one B-tree and no index.
+SPAN = 2**32
+
+
+class Position(Struct, frozen=True):
+    """A place in an agent's own transcript, from which that agent can fork."""
+
+    agent: str
+    session: str
+    anchor: str
+
+
+class Record(Struct, kw_only=True):
+    """A conversation, apart from its events."""
+
+    key: int = 0
+    id: str
+    workspace: str = ""
+    cwd: str  # as the caller gave it
+    root: str  # with links resolved, once: a link that is moved later does not move the sandbox
+    settings: Settings
+    message_prefix: str = ""
+    title: str = ""
+    session: str | None = None
+    position: Position | None = None  # where the last turn ended; for a fork with no session yet, where it begins
+    origin: str | None = None  # the conversation that it was forked or adopted from
+    adopted: bool = False  # its session is a subagent in the process of `origin`
+    login: str | None = None
+    grants: list[str] = []
+    turns: int = 0
+    usage: Spend = Spend()
+    seconds: float = 0
+    archived: bool = False
+    draft: bool = False  # its history is still being copied in, and nobody sees it
+    created: str
+    updated: str
+
+    @property
+    def agent(self) -> str:
+        return self.settings.agent or ""
+
+    def at(self, number: int) -> int:
+        return self.key * SPAN + number
+
+    @property
+    def keys(self) -> tuple[int, int]:
+        return self.at(0), self.at(SPAN - 1)
+
+
+class Queued(Struct, frozen=True):
+    prompt: Prompt
+    not_before: float | None = None  # seconds since 1970; only a turn that goes on after a usage limit has it
+
+
+class StoredTurn(Struct, frozen=True):
+    number: int
+    queued: Queued | None  # until it starts
+    started: int | None  # the `seq` of its `turn.started`
+    ended: int | None
+    position: Position | None

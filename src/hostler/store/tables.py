@@ -1,0 +1,54 @@
+"""The tables that outlive any one conversation."""
+
+from collections.abc import Collection
+from datetime import date
+
+import msgspec
+
+from hostler.model.events import Spend
+from hostler.model.views import UsageRow, WorkspaceInfo
+from hostler.store.database import Database
+from hostler.store.records import Record
+
+
+class Workspaces:
+    def __init__(self, database: Database) -> None:
+        self._query = database.query
+
+    def by_id(self, id: str) -> WorkspaceInfo | None:
+        return self._one("SELECT record FROM workspaces WHERE id = ?", id)
+
+    def by_path(self, path: str) -> WorkspaceInfo | None:
+        return self._one("SELECT record FROM workspaces WHERE path = ?", path)
+
+    def save(self, workspace: WorkspaceInfo) -> None:
+        self._query(
+            "REPLACE INTO workspaces VALUES (?, ?, ?)", workspace.id, workspace.path, msgspec.json.encode(workspace)
+        )
+
+    def _one(self, statement: str, value: str) -> WorkspaceInfo | None:
+        rows = self._query(statement, value)
+        return msgspec.json.decode(rows[0][0], type=WorkspaceInfo) if rows else None
+
+
+class Spending:
+    _GROUPS = (("day", "date(time, 'localtime')"), ("agent", "agent"), ("workspace", "workspace"))
+
+    def __init__(self, database: Database) -> None:
+        self._query = database.query
+
+    def add(self, record: Record, time: str, usage: Spend, *, turns: int) -> None:
+        row = (time, record.agent, record.cwd, turns, *msgspec.structs.astuple(usage))
+        self._query("INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
+
+    def report(self, by: Collection[str], since: date | None) -> list[UsageRow]:
+        groups = ", ".join(column if name in by else "NULL" for name, column in self._GROUPS)
+        rows = self._query(
+            f"SELECT {groups}, sum(turns), sum(input), sum(output), sum(cached), sum(cost) FROM spending "
+            "WHERE date(time, 'localtime') >= ? GROUP BY 1, 2, 3 ORDER BY 1, 2, 3",
+            str(since or ""),
+        )
+        return [
+            UsageRow(day=day, agent=agent, workspace=workspace, turns=turns, usage=Spend(*usage))
+            for day, agent, workspace, turns, *usage in rows
+        ]
