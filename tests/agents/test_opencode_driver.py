@@ -19,7 +19,10 @@ from hostler.model.settings import Settings
 ANSWERS = {
     "/config": {},
     "/agent": [{"name": name, "mode": "primary", "permission": []} for name in ("build", "plan")],
-    "/config/providers": {"providers": [{"id": "p", "models": {"org/m": {"limit": {"context": 9}}}}]},
+    "/config/providers": {
+        "providers": [{"id": "p", "models": {"org/m": {"limit": {"context": 9}}}}],
+        "default": {"p": "org/m"},
+    },
     "/instance/dispose": True,
     "/session": {"id": "ses_S"},
     "/session/ses_S/prompt_async": None,
@@ -122,7 +125,7 @@ async def test_a_step_fails_by_name_at_30_seconds_and_no_sooner(tmp_path, advanc
         ({"effort": "default", "mode": "build"}, {"agent": "build"}),
         (
             {"model": "p/org/m", "mode": "plan", "effort": "high"},
-            {"model": {"providerID": "p", "modelID": "org/m"}, "agent": "plan", "variant": "high"},
+            {"agent": "plan", "variant": "high"},
         ),
     ],
 )
@@ -133,7 +136,7 @@ async def test_a_prompt_names_its_directory_id_and_choices(tmp_path, settings, f
         await driver.prompt(UserMessage("msg_1", "hi", (Image("image/png", b"png"), Reference("issue", 7, "Bug"))))
     image = {"type": "file", "mime": "image/png", "filename": "attachment-1.png", "url": "data:image/png;base64,cG5n"}
     parts = [{"type": "text", "text": "hi"}, image, {"type": "text", "text": "issue #7: Bug"}]
-    body = {"messageID": "msg_1", "parts": parts, **fields}
+    body = {"messageID": "msg_1", "parts": parts, "model": {"providerID": "p", "modelID": "org/m"}, **fields}
     assert fake.requests[-1] == ("/session/ses_S/prompt_async", {"directory": str(tmp_path)}, body)
 
 
@@ -143,19 +146,16 @@ async def test_a_session_that_is_gone_is_lost(tmp_path):
             await driver.start()
 
 
-async def test_the_stream_outlives_a_damaged_record_and_its_end_is_a_failure(tmp_path):
+async def test_the_stream_outlives_a_damaged_record(tmp_path):
     fake = Fake()
     async with fake.driver(tmp_path) as driver:
         await driver.start()
         fake.stream.put_nowait('{"payload": {"ty')
         fake.publish("session.status", sessionID="ses_S", status={"type": "busy"})
         assert await fake.signals.get() == [Woke()]
-        fake.stream.put_nowait(None)
-        with pytest.raises(AgentFailed, match="event stream"):
-            await fake.watching
 
 
-async def test_a_server_that_reloads_and_so_forgets_to_ask_is_a_failure(tmp_path):
+async def test_a_server_that_reloads_itself_is_a_failure(tmp_path):
     fake = Fake()
     async with fake.driver(tmp_path) as driver:
         await driver.start()

@@ -2,12 +2,15 @@
 
 import json
 from contextlib import suppress
+from itertools import combinations_with_replacement
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hostler.agents.opencode import frames
+from hostler.agents.opencode.timeline import Terms
+from hostler.agents.opencode.tools import McpNames
 from hostler.agents.opencode.translator import Translator
 from hostler.agents.signals import Asked, Finished, Spent, Withdrawn, Woke
 from hostler.model import details
@@ -20,14 +23,17 @@ from hostler.model.events import (
     ReasoningDelta,
     Spend,
     Step,
+    SubagentUpdated,
     TextDelta,
     TextRetracted,
     ToolEnded,
     ToolOutput,
     ToolStarted,
+    UserMessage,
 )
 
-COMPLETED = Finished("completed")
+COMPLETED = Finished("completed", anchor="1")
+STOPPED = Finished("stopped", anchor="1")
 STACK = "\n    at <anonymous> (/$bunfs/root/chunk.js:2:64514)"
 
 
@@ -42,13 +48,13 @@ def status(kind, session="ses_S", **more):
     return event("session.status", session, status={"type": kind, **more})
 
 
-def echo(id="msg_U"):
-    return event("message.updated", info={"id": id, "role": "user", "time": {"created": 1}})
+def echo(id="msg_U", session="ses_S", at=1):
+    return event("message.updated", session, info={"id": id, "role": "user", "time": {"created": at}})
 
 
-def assistant(id="msg_A", **more):
-    info = {"id": id, "role": "assistant", "providerID": "p", "modelID": "m", "time": {"created": 1}}
-    return event("message.updated", info=info | more)
+def assistant(id="msg_A", session="ses_S", **more):
+    info = {"id": id, "role": "assistant", "parentID": "msg_U", "providerID": "p", "modelID": "m"}
+    return event("message.updated", session, info=info | {"time": {"created": 1}} | more)
 
 
 def closed(id="msg_A", **more):
@@ -68,9 +74,9 @@ def text(*chunks, kind="text", id="prt_P", message="msg_A"):
     return [part(kind, id, message, text=""), *(delta(chunk, id) for chunk in chunks), end]
 
 
-def tool(name, state, given, session="ses_S", message="msg_A", **more):
+def tool(name, state, given, session="ses_S", message="msg_A", call="1", **more):
     state = {"status": state, "input": given, **more}
-    return part("tool", "prt_T", message, session, tool=name, callID="call_1", state=state)
+    return part("tool", f"prt_T{call}", message, session, tool=name, callID=f"call_{call}", state=state)
 
 
 def asked(permission, session="ses_S", **metadata):
@@ -93,9 +99,13 @@ BEGIN = [echo(), BUSY, assistant()]
 END = [closed(finish="stop"), BUSY, *IDLE]
 
 
+def idle():
+    return Translator("ses_S", Terms({"p/m": 200_000}, McpNames(["docs", "docs_v2"], ["docs.a.b"])), 0, lambda: 0)
+
+
 def prompted():
-    translator = Translator("ses_S", {("p", "m"): 200_000})
-    translator.prompted("msg_U")
+    translator = idle()
+    translator.own.expect("msg_U")
     return translator
 
 
@@ -186,35 +196,36 @@ FAILURES = {
 def test_a_failed_run_finishes_at_its_last_event_and_spares_the_next(events, failure):
     translator = prompted()
     assert feed(translator, *events[:-1]) == []
-    assert feed(translator, events[-1]) == [Finished("failed", failure)]
-    translator.prompted("msg_U")
+    (finished,) = feed(translator, events[-1])
+    assert (finished.status, finished.error) == ("failed", failure)
+    translator.own.expect("msg_U")
     assert feed(translator, *IDLE, *BEGIN, *END) == [COMPLETED]
 
 
 def test_an_abort_finishes_after_the_last_output_and_voids_the_requests():
     translator = prompted()
-    assert translator.is_dispatching
+    assert translator.own.is_dispatching
     feed(translator, *BEGIN, tool("bash", "running", {"command": "ls"}), asked("bash"))
-    assert not translator.is_dispatching
-    translator.aborting()
+    assert not translator.own.is_dispatching
+    translator.aborting("ses_S")
     aborted = fault("MessageAbortedError", "Aborted")
     assert feed(translator, event("session.error", error=aborted), *IDLE) == []
     cut = tool("bash", "error", {"command": "ls"}, error="Tool execution aborted", metadata={"interrupted": True})
     signals = feed(translator, cut, closed(error=aborted), *IDLE)
-    assert signals == [ToolEnded("call_1", "stopped"), Withdrawn("per_1"), Finished("stopped")]
+    assert signals == [ToolEnded("call_1", "stopped"), Withdrawn("per_1"), STOPPED]
 
 
 def test_an_abort_before_the_model_is_called_finishes_at_once():
     translator = prompted()
     feed(translator, echo(), BUSY)
-    translator.aborting()
-    assert feed(translator, *IDLE) == [Finished("stopped")]
+    translator.aborting("ses_S")
+    assert feed(translator, *IDLE) == [STOPPED]
 
 
 def test_an_idle_that_nothing_explains_ends_the_run_within_two_heartbeats():
     translator = prompted()
     assert feed(translator, echo(), BUSY, *IDLE, HEARTBEAT) == []
-    assert feed(translator, HEARTBEAT) == [Finished("stopped")]
+    assert feed(translator, HEARTBEAT) == [STOPPED]
 
 
 def test_a_retry_retracts_the_abandoned_text():
@@ -228,10 +239,10 @@ def test_replies_that_never_finish_fail_the_run():
     translator = prompted()
     feed(translator, echo())
     for attempt in "123":
-        assert not translator.is_looping
+        assert not translator.own.run.verdict
         feed(translator, BUSY, assistant(attempt), closed(attempt, finish="unknown"))
-    assert translator.is_looping
-    translator.aborting()
+    assert translator.own.run.verdict
+    translator.aborting("ses_S")
     (finished,) = feed(translator, BUSY, assistant("4"), *text("again", message="4"), *IDLE, closed("4"), *IDLE)
     assert (finished.status, finished.error.code) == ("failed", "model_failed")
 
@@ -240,7 +251,7 @@ def test_a_reply_that_is_first_announced_as_complete_is_not_taken_for_an_old_one
     quick = assistant("msg_B", time={"created": 3, "completed": 4}, finish="stop")
     old = closed(finish="tool-calls")
     signals = feed(prompted(), *BEGIN, old, BUSY, quick, old, *text("Done.", message="msg_B"), quick, BUSY, *IDLE)
-    assert signals == [TextDelta("msg_B", "Done."), COMPLETED]
+    assert signals == [TextDelta("msg_B", "Done."), Finished("completed", anchor="3")]
 
 
 def test_an_overflow_compacts_without_showing_the_summary():
@@ -248,7 +259,7 @@ def test_an_overflow_compacts_without_showing_the_summary():
     signals = turn(
         *[error("ContextOverflowError", "too long"), closed(), echo("msg_C"), compaction, BUSY],
         *[assistant("msg_S", summary=True), *text("summary", message="msg_S"), closed("msg_S", summary=True)],
-        *[compaction, event("session.compacted"), BUSY, assistant()],
+        *[compaction, event("session.compacted"), BUSY, assistant("msg_B"), closed("msg_B", finish="stop")],
     )
     assert signals == [Compaction("loading", "auto"), Compaction("completed", "auto")]
 
@@ -259,26 +270,185 @@ def test_an_error_that_the_run_survives_is_a_warning():
 
 
 def test_a_run_that_opencode_starts_wakes_and_shares_its_end_with_a_prompt():
-    translator = Translator("ses_S", {})
+    translator = idle()
     assert feed(translator, *IDLE, echo("msg_old"), *text("stale")) == []
     assert feed(translator, BUSY, assistant(), *END) == [Woke(), COMPLETED]
     assert feed(translator, BUSY, assistant()) == [Woke()]
-    translator.prompted("msg_U")
-    assert feed(translator, *END, *BEGIN, *END) == [COMPLETED]
+    translator.own.expect("msg_U")
+    assert feed(translator, *END, echo(), BUSY, assistant("msg_B"), closed("msg_B", finish="stop"), *IDLE) == [
+        COMPLETED
+    ]
 
 
-def test_of_a_subagent_only_requests_and_spending_show():
-    signals = turn(
-        event("session.created", "ses_C", info={"id": "ses_C", "parentID": "ses_S"}),
-        asked("docs_search", "ses_C"),
-        tool("docs_search", "running", {"q": "x"}, "ses_C", "msg_C"),
-        part("text", "prt_C", "msg_C", "ses_C", text="inner"),
-        part("step-finish", "prt_F", "msg_C", "ses_C", tokens={"input": 7}, cost=0),
-        status("idle", "ses_C"),
-        asked("bash", "ses_other"),
-        part("step-finish", session="ses_other", tokens={"input": 9}),
+STEERED = [assistant("msg_B", parentID="msg_V"), closed("msg_B", parentID="msg_V", finish="stop"), BUSY, *IDLE]
+
+
+@pytest.mark.parametrize("place", range(len(END) + 1))
+def test_a_steer_shares_one_end_with_the_run_wherever_its_echo_falls(place):
+    translator = prompted()
+    feed(translator, *BEGIN)
+    translator.own.expect("msg_V")
+    assert feed(translator, *END[:place], echo("msg_V"), *END[place:]) == []
+    assert feed(translator, BUSY, *STEERED) == [COMPLETED]
+
+
+def test_a_refused_steer_lets_go_of_the_end_that_it_held_back():
+    translator = prompted()
+    feed(translator, *BEGIN)
+    translator.own.expect("msg_V")
+    assert feed(translator, *END) == []
+    assert list(translator.own.refused()) == [COMPLETED]
+
+
+def test_a_steer_that_no_run_takes_up_is_noticed():
+    translator = prompted()
+    feed(translator, *BEGIN)
+    translator.own.expect("msg_V")
+    assert feed(translator, echo("msg_V"), *END, HEARTBEAT) == []
+    assert translator.own.is_stranded
+
+
+@pytest.mark.parametrize(
+    "retry, failure",
+    [
+        ({"message": "Slow down", "next": 2000}, None),
+        ({"message": "You exceeded your current quota. Please retry in 23.5s.", "next": 2000}, None),
+        ({"message": "The usage limit has been reached", "next": 2000}, (None,)),
+        ({"message": "Subscribe", "next": 2000, "action": {"reason": "free_tier_limit"}}, (None,)),
+        ({"message": "Slow down", "next": 3_600_000}, ("1970-01-01T01:00:00.000Z",)),
+    ],
+)
+def test_a_usage_limit_is_told_from_a_passing_one(retry, failure):
+    translator = prompted()
+    feed(translator, *BEGIN, status("retry", attempt=1, **retry))
+    assert translator.own.run.verdict == (failure and Failure("usage_limit", retry["message"], None, *failure))
+
+
+def born(id="ses_C", parent="ses_S"):
+    info = {"id": id, "parentID": parent, "title": "Native", "directory": "/w"}
+    return event("session.created", id, info=info)
+
+
+def task(call="1", state="running", **metadata):
+    return tool(
+        "task", state, {"subagent_type": "explore", "description": f"Look {call}"}, call=call, metadata=metadata
     )
-    assert signals == [Asked("per_1", "docs_search", details.Other({"q": "x"}), None, True), Spent(Spend(7, 0, 0, 0))]
+
+
+def update(id="ses_C", **fields):
+    return SubagentUpdated(subagent=id, **fields)
+
+
+def test_a_subagent_has_a_timeline_of_its_own():
+    reply = {"id": "msg_D", "session": "ses_C", "agent": "explore", "variant": "high"}
+    signals = turn(
+        *[task(), born(), task(sessionId="ses_C")],
+        *[echo("msg_C", "ses_C"), part("text", "prt_C", "msg_C", "ses_C", text="go"), status("busy", "ses_C")],
+        *[assistant(**reply), asked("docs_search", "ses_C"), tool("docs_search", "running", {}, "ses_C", "msg_D")],
+        part("step-finish", "prt_F", "msg_D", "ses_C", tokens={"input": 7}, cost=0),
+        *[closed(**reply, finish="stop", tokens={"input": 16_500}), status("idle", "ses_C")],
+        *[asked("bash", "ses_other"), born("ses_X", "ses_other"), task(state="completed", sessionId="ses_C")],
+    )
+    search = details.Mcp("docs", "search", {})
+    assert signals == [
+        ToolStarted("call_1", "task", details.Delegate("explore", "Look 1")),
+        update(
+            status="running", title="explore", description="Look 1", subtitle="explore", directory="/w", item="call_1"
+        ),
+        UserMessage("msg_C", "go", subagent="ses_C"),
+        update(subtitle="explore · m · High"),
+        ToolStarted("call_1", "docs_search", search, subagent="ses_C"),
+        Asked("per_1", "docs_search", search, "call_1", subagent="ses_C"),
+        Spent(Spend(7, 0, 0, 0)),
+        update(subtitle="explore · m · High · 16.5k tokens"),
+        Withdrawn("per_1"),
+        update(status="completed"),
+        ToolEnded("call_1", "completed", detail=details.Delegate("explore", "Look 1", "ses_C")),
+    ]
+
+
+def test_parallel_subagents_link_when_their_calls_name_them():
+    assert turn(task("1"), task("2"), born(), task("2", sessionId="ses_C"), born("ses_G", "ses_C"))[2:] == [
+        update(status="running", description="Native", directory="/w"),
+        update(title="explore", description="Look 2", subtitle="explore", item="call_2"),
+        update("ses_G", status="running", description="Native", directory="/w", parent="ses_C"),
+    ]
+
+
+def test_a_subagent_can_fail_after_completing_and_come_back_after_its_removal():
+    work = [assistant("msg_D", "ses_C"), closed("msg_D", session="ses_C", finish="stop"), status("idle", "ses_C")]
+    gone = [event("session.error", "ses_C", error=REFUSED), event("session.deleted", "ses_C")]
+    statuses = [signal.status for signal in feed(idle(), born(), *work, *gone, born()) if signal.status]
+    assert statuses == ["running", "completed", "failed", "removed", "running"]
+
+
+def test_a_stop_ends_a_subagent_that_had_yet_to_begin():
+    translator = prompted()
+    feed(translator, *BEGIN, task(), born())
+    translator.aborting("ses_S")
+    assert feed(translator, status("idle", "ses_C")) == [update(status="stopped")]
+
+
+def record(events):
+    """What the server has stored once it has sent `events`."""
+    messages, parts = {}, {}
+    for properties in (each["payload"]["properties"] for each in events):
+        for key, table in ("info", messages), ("part", parts):
+            if key in properties:
+                table[properties[key]["id"]] = properties[key]
+    found = [
+        {"info": info, "parts": [p for p in parts.values() if p["messageID"] == id]} for id, info in messages.items()
+    ]
+    return frames.read(json.dumps(found).encode(), list[frames.Stored])
+
+
+def summary(signals):
+    said = "".join(signal.text for signal in signals if isinstance(signal, TextDelta | ToolOutput))
+    return said.replace("<out>", ""), [signal for signal in signals if not isinstance(signal, TextDelta | ToolOutput)]
+
+
+WHOLE = [
+    *[*BEGIN, *text("a", "b", "c"), tool("bash", "running", {"command": "ls"})],
+    tool("bash", "running", {"command": "ls"}, metadata={"output": "<out>"}),
+    tool("bash", "completed", {"command": "ls"}, output="<out>", metadata={"exit": 0}),
+    *[part("step-finish", "prt_F", tokens={"input": 7}), closed(finish="tool-calls"), BUSY, assistant("msg_B")],
+    *[*text("d", id="prt_2", message="msg_B"), closed("msg_B", finish="stop"), BUSY, *IDLE],
+]
+
+
+def test_whatever_the_stream_misses_is_told_once_from_the_records():
+    expected = summary(feed(prompted(), *WHOLE))
+    for cut, back, read in combinations_with_replacement(range(len(WHOLE) + 1), 3):
+        translator = prompted()
+        signals = feed(translator, *WHOLE[:cut])
+        translator.dropped()
+        for message in record(WHOLE[:read]):
+            signals += translator.stored("ses_S", message)
+        signals += feed(translator, *WHOLE[back:read])
+        signals += translator.settle(
+            "ses_S", frames.Status("busy" if BUSY in WHOLE[:read] and IDLE[0] in WHOLE[read:] else "idle")
+        )
+        signals += feed(translator, *WHOLE[read:])
+        assert summary(signals) == expected, (cut, back, read)
+
+
+def test_a_prompt_that_left_no_trace_fails_the_run():
+    translator = prompted()
+    translator.dropped()
+    assert list(translator.settle("ses_S", frames.IDLE)) == []
+    (finished,) = feed(translator, HEARTBEAT)
+    assert (finished.status, finished.error.code) == ("failed", "agent_failed")
+
+
+def test_a_list_of_requests_raises_the_missed_and_closes_the_absent_but_revives_none():
+    translator = prompted()
+    feed(translator, *BEGIN, tool("bash", "running", {"command": "ls"}), asked("bash"))
+    old, missed = (frames.Permission(id, "ses_S", "bash", metadata={"command": "ls"}) for id in ("per_1", "per_2"))
+    assert list(translator.listed([missed], ["per_1"])) == [
+        Withdrawn("per_1"),
+        Asked("per_2", "bash", details.Shell("ls")),
+    ]
+    assert list(translator.listed([old, missed], ["per_2"])) == []
 
 
 def test_a_command_streams_only_what_is_new_and_fails_by_its_exit_code():
@@ -311,6 +481,8 @@ def test_a_command_streams_only_what_is_new_and_fails_by_its_exit_code():
             {"filePath": "a", "content": "x\n"},
             details.Edit("a", "--- /dev/null\n+++ a\n@@ -0,0 +1,1 @@\n+x\n"),
         ),
+        ("docs_v2_find", {"q": 1}, details.Mcp("docs_v2", "find", {"q": 1})),
+        ("docs_a_b", {}, details.Mcp("docs", "a.b", {})),
         ("bash", {"command": 5}, details.Other({"command": 5})),
     ],
 )
@@ -320,7 +492,8 @@ def test_a_call_has_a_typed_detail(name, given, detail):
 
 def test_a_todo_list_is_a_plan_and_no_call():
     todos = [{"content": "a", "status": "completed"}, {"content": "b", "status": "later"}]
-    signals = turn(tool("todowrite", "running", {"todos": todos}), event("todo.updated", todos=todos))
+    running, done = (tool("todowrite", state, {"todos": todos}) for state in ("running", "completed"))
+    signals = turn(running, event("todo.updated", todos=todos), done)
     assert signals == [Plan((Step("a", "completed", True), Step("b", "pending", False)))]
 
 

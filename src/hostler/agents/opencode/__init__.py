@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
+from typing import get_args
 
 from hostler.agents.base import Agent, Driver, Env, Launch, Login
 from hostler.agents.opencode.login import LOGIN_COMMAND, find_login
 from hostler.agents.opencode.user import User
 from hostler.agents.signals import Emit
+from hostler.model.catalog import Feature
 
 
 class OpenCode(Agent):
@@ -17,6 +19,7 @@ class OpenCode(Agent):
     login_command = LOGIN_COMMAND
     enclosing = ("AGENT", "OPENCODE", "OPENCODE_PID", "OPENCODE_CLIENT", "OPENCODE_CONSOLE_TOKEN", "OPENCODE_SERVER_*")
     message_prefix = "msg_"
+    features = frozenset(get_args(Feature))
 
     def state(self, env: Env) -> Sequence[Path]:
         user = User(env)
@@ -24,6 +27,9 @@ class OpenCode(Agent):
 
     def login(self, env: Env, configured: Collection[str], model: str | None) -> Login:
         return find_login(User(env), configured, model)
+
+    def terminal_args(self, session: str) -> Sequence[str]:
+        return "--session", session
 
     def driver(self, launch: Launch, write: Callable[[bytes], None], emit: Emit) -> Driver:
         from hostler.agents.opencode.driver import OpenCodeDriver

@@ -1,10 +1,12 @@
-"""The server's events, as far as hostler reads them."""
+"""The server's events and records, as far as hostler reads them."""
 
 import json
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct, field
+
+T = TypeVar("T")
 
 
 class _Native(Struct, frozen=True, rename=lambda name: name.replace("_id", "ID")):
@@ -25,6 +27,7 @@ class Scoped(_Native, frozen=True):
 
 
 class Delta(_Native, frozen=True):
+    session_id: str
     part_id: str
     delta: str
 
@@ -40,20 +43,13 @@ class Error(_Native, frozen=True):
 
 
 class Time(_Native, frozen=True):
-    created: float = 0
+    """In milliseconds since 1970."""
+
+    created: int = 0
+    updated: int = 0
+    start: float | None = None
     end: float | None = None
     completed: float | None = None
-
-
-class Message(_Native, frozen=True):
-    id: str
-    role: str
-    provider_id: str = ""
-    model_id: str = ""
-    time: Time = Time()
-    summary: Any = None  # true on a compaction's summary; an object on a user's message
-    finish: str | None = None
-    error: Error | None = None
 
 
 class Cache(_Native, frozen=True):
@@ -67,6 +63,25 @@ class Tokens(_Native, frozen=True):
     reasoning: int = 0
     cache: Cache = Cache()
 
+    @property
+    def used(self) -> int:
+        return self.input + self.output + self.reasoning + self.cache.read + self.cache.write
+
+
+class Message(_Native, frozen=True):
+    id: str
+    role: str
+    parent_id: str = ""  # the user's message that it answers
+    agent: str = ""
+    provider_id: str = ""
+    model_id: str = ""
+    variant: str | None = None
+    time: Time = Time()
+    tokens: Tokens = Tokens()
+    summary: Any = None  # true on a compaction's summary; an object on a user's message
+    finish: str | None = None
+    error: Error | None = None
+
 
 class ToolState(_Native, frozen=True):
     status: str = "pending"
@@ -74,6 +89,7 @@ class ToolState(_Native, frozen=True):
     metadata: dict[str, Any] | None = None
     output: str = ""
     error: str | None = None
+    time: Time = Time()
 
 
 class Part(_Native, frozen=True):
@@ -90,22 +106,41 @@ class Part(_Native, frozen=True):
     tokens: Tokens = Tokens()
     cost: float | None = None
     auto: bool = True
+    overflow: bool = False
+    synthetic: bool = False
+    url: str = ""
+
+
+class Stored(_Native, frozen=True):
+    info: Message
+    parts: tuple[Part, ...]
 
 
 class Status(_Native, frozen=True):
     type: str
     attempt: int | None = None
     message: str = ""
+    next: int = 0  # when it will try again
+    action: Any = None  # set where one of OpenCode's own plans is used up
+
+
+IDLE = Status("idle")
+
+
+class SessionModel(_Native, frozen=True):
+    id: str
+    provider_id: str
+    variant: str | None = None
 
 
 class Session(_Native, frozen=True):
     id: str
     parent_id: str | None = None
     directory: str = ""
-
-
-class Identified(_Native, frozen=True):
-    id: str
+    title: str = ""
+    agent: str | None = None
+    model: SessionModel | None = None
+    time: Time = Time()
 
 
 class Caller(_Native, frozen=True):
@@ -114,6 +149,7 @@ class Caller(_Native, frozen=True):
 
 class Permission(_Native, frozen=True):
     id: str
+    session_id: str
     permission: str
     patterns: tuple[str, ...] = ()
     metadata: dict[str, Any] = {}
@@ -134,13 +170,11 @@ class Query(_Native, frozen=True):
 
 class Questionnaire(_Native, frozen=True):
     id: str
+    session_id: str
     questions: tuple[Query, ...]
-    tool: Caller | None = None
 
 
-class Todo(_Native, frozen=True):
-    content: str
-    status: str
+Request = Permission | Questionnaire
 
 
 class Body(_Native, frozen=True):
@@ -150,19 +184,21 @@ class Body(_Native, frozen=True):
     part: Part | None = None
     status: Status | None = None
     error: Error | None = None
-    todos: tuple[Todo, ...] = ()
     request_id: str = ""
 
 
-_decode_envelope = msgspec.json.Decoder(_Envelope).decode
 decode_scope = msgspec.json.Decoder(Scoped).decode
 decode_delta = msgspec.json.Decoder(Delta).decode
 decode_body = msgspec.json.Decoder(Body).decode
 
 
 def decode(record: bytes) -> Payload:
+    return read(record, _Envelope).payload
+
+
+def read(data: bytes, kind: type[T]) -> T:
     try:
-        return _decode_envelope(record).payload
+        return msgspec.json.decode(data, type=kind)
     except msgspec.DecodeError:
         # OpenCode shortens output by UTF-16 units. That can leave half a character, which msgspec refuses.
-        return _decode_envelope(json.dumps(json.loads(record), ensure_ascii=False).encode(errors="replace")).payload
+        return msgspec.json.decode(json.dumps(json.loads(data), ensure_ascii=False).encode(errors="replace"), type=kind)

@@ -52,8 +52,9 @@ class _Agent(Struct):
     model: str | None = None
 
 
-class _Recent(Struct, rename={"provider": "providerID"}):
+class _Recent(Struct, rename={"provider": "providerID", "model": "modelID"}):
     provider: str
+    model: str = ""
 
 
 class _Document(Struct):
@@ -111,6 +112,11 @@ def find_login(user: User, configured: Collection[str], model: str | None) -> Lo
     kind = next((kinds[provider] for provider in providers if provider in kinds), None)
     withheld = [name for name in overridden if name not in needed and name not in configured]
     return Login(kind or ("login (auth.json)" if stored and not model else None), (*needed,), (*withheld,), (*paths,))
+
+
+def recent_models(user: User) -> list[str]:
+    """Those last picked in the terminal, newest first."""
+    return [f"{each.provider}/{each.model}" for each in _document(user, read(user.state / "model.json")).recent]
 
 
 def _key_variables(provider: str) -> tuple[str, ...]:

@@ -6,13 +6,15 @@ import { createInterface } from "node:readline";
 delete process.env.OPENCODE_SERVER_PASSWORD;
 
 let loads = 0;
+let orders;
 
 export const Hostler = async () => ({
   async config(config) {
     // The first load shows hostler the user's own rules. It then writes one line, and has the server load again.
     if (++loads !== 2) return;
     const [line] = await once(createInterface({ input: process.stdin }), "line");
-    const { permissions, instructions, environment } = JSON.parse(line);
+    orders = JSON.parse(line);
+    const { permissions, instructions, environment } = orders;
 
     const agents = (config.agent ??= {});
     for (const [name, permission] of Object.entries(permissions)) {
@@ -27,5 +29,10 @@ export const Hostler = async () => ({
       if (value === null) delete process.env[name];
       else process.env[name] = value;
     }
+  },
+
+  // A prompt's own `system` field would be stored with each message, and be lost at a compaction.
+  async "experimental.chat.system.transform"(_, { system }) {
+    if (orders?.system) system[0] += `\n\n${orders.system}`;
   },
 });

@@ -4,7 +4,7 @@ One rule on top cannot do that: the last match wins, so it would also turn denia
 user's or those that make `plan` and `explore` what they are. Rules on the session would miss its subagents.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 from msgspec import Struct
@@ -22,30 +22,33 @@ class Rule(Struct, frozen=True):
     action: str
 
 
-def asking(rules: Sequence[Rule]) -> dict[str, str | dict[str, str]]:
+def asking(rules: Sequence[Rule], harmless: Collection[str] = HARMLESS) -> dict[str, str | dict[str, str]]:
     """All of `rules` again, as the `permission` setting, with `ask` where they allow an effect.
 
     That setting has one entry for each name, so an entry also repeats the rules of the wildcards that cover its name.
     """
-    names = [*reversed(dict.fromkeys([*HARMLESS, *(rule.permission for rule in reversed(rules))]))]
+    names = [*reversed(dict.fromkeys([*harmless, *(rule.permission for rule in reversed(rules))]))]
     ranked = sorted(names, key=lambda name: sum(fnmatchcase(name, other) for other in names))  # broadest first
-    return {name: _entry(name, [rule for rule in rules if fnmatchcase(name, rule.permission)]) for name in ranked}
+    return {
+        name: _entry([rule for rule in rules if fnmatchcase(name, rule.permission)], name in harmless)
+        for name in ranked
+    }
 
 
-def _entry(name: str, rules: Sequence[Rule]) -> str | dict[str, str]:
+def _entry(rules: Sequence[Rule], harmless: bool) -> str | dict[str, str]:
     actions: dict[str, str] = {}
     for rule in rules:
         if rule.pattern == "*":
             actions.clear()
         actions.pop(rule.pattern, None)  # a repeated pattern takes its later place
-        actions[rule.pattern] = "ask" if rule.action == "allow" and name not in HARMLESS else rule.action
+        actions[rule.pattern] = "ask" if rule.action == "allow" and not harmless else rule.action
     return actions["*"] if [*actions] == ["*"] else actions  # some names take only the short form
 
 
-def asks(rules: Sequence[Rule]) -> bool:
+def asks(rules: Sequence[Rule], harmless: Collection[str] = HARMLESS) -> bool:
     """Whether no effect is allowed unasked."""
     for rule in reversed(rules):
-        if rule.action == "allow" and rule.permission not in HARMLESS:
+        if rule.action == "allow" and rule.permission not in harmless:
             return False
         if rule.permission == rule.pattern == "*":
             break

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,10 +10,19 @@ from typing import Any, TypeVar
 import aiohttp
 import msgspec
 
+from hostler.agents.base import step
+from hostler.agents.opencode import frames
 from hostler.model.errors import AgentFailed, NotFound
 from hostler.rpc.lines import LineSplitter
 
 T = TypeVar("T")
+
+PAGE_BYTES = 2**20
+SILENCE_SECONDS = 35  # three heartbeats
+
+
+class Broken(AgentFailed):
+    """The connection failed, so the server may or may not have had the call."""
 
 
 class Server:
@@ -21,22 +30,61 @@ class Server:
         self._http = http
         self._query = {"directory": str(directory)}
 
-    async def get(self, path: str, answer: type[T]) -> T:
-        return _decode(path, await self._call("GET", path, None), answer)
+    async def get(self, path: str, answer: type[T], **query: str) -> T:
+        async with self._request("GET", path, params=self._query | query) as response:
+            return _decode(path, await response.read(), answer)
 
-    async def post(self, path: str, body: object = None) -> Any:
-        return _decode(path, await self._call("POST", path, msgspec.json.encode(body or {})) or b"null", object)
+    async def post(self, path: str, body: object = None, method: str = "POST") -> Any:
+        data = io.BytesIO(msgspec.json.encode(body or {}))
+        async with self._request(method, path, params=self._query, data=data) as response:
+            return _decode(path, await response.read() or b"null", object)
+
+    async def requests(self) -> list[frames.Request]:
+        permissions = await self.get("/permission", list[frames.Permission])
+        return [*permissions, *await self.get("/question", list[frames.Questionnaire])]
+
+    async def descendants(self, session: str) -> list[frames.Session]:
+        """Breadth first."""
+        found = await self.get(f"/session/{session}/children", list[frames.Session])
+        for child in found:
+            found += await self.get(f"/session/{child.id}/children", list[frames.Session])
+        return found
+
+    async def messages(self, session: str, after: int = -1) -> AsyncGenerator[Sequence[frames.Stored]]:
+        """Those created after that time, oldest first, a page at a time.
+
+        Pages lead only backwards. So as not to hold them all, this walks back for their places and reads them again.
+        """
+        query = {"limit": "4"}
+        page, older = await self._page(session, query)
+        newest = page  # it has no place of its own, as the session may grow
+        places = []
+        while older and page[0].info.time.created > after:
+            places.append(query)
+            page, older = await self._page(session, query := older)
+        yield [message for message in page if message.info.time.created > after]
+        for place in reversed(places):
+            yield (await self._page(session, place))[0] if "before" in place else newest
+
+    async def _page(self, session: str, query: dict[str, str]) -> tuple[list[frames.Stored], dict[str, str] | None]:
+        """With the query for the page before it, which is sized by this one."""
+        path = f"/session/{session}/message"
+        async with (
+            step("OpenCode to list messages"),
+            self._request("GET", path, params=self._query | query) as response,
+        ):
+            body, cursor = await response.read(), response.headers.get("X-Next-Cursor")
+        page = _decode(path, body, list[frames.Stored])
+        limit = min(len(page) * 2, len(page) * PAGE_BYTES // len(body) + 1, 200)
+        return page, {"limit": str(limit), "before": cursor} if cursor else None
 
     async def events(self) -> AsyncGenerator[list[bytes]]:
         """The records of the global stream, as many at a time as one read brings."""
         lines = LineSplitter("OpenCode")
-        async with self._request("GET", "/global/event") as response:
+        timeout = aiohttp.ClientTimeout(sock_read=SILENCE_SECONDS)
+        async with self._request("GET", "/global/event", timeout=timeout) as response:
             async for data in response.content.iter_any():
                 yield [line[5:] for line in lines.feed(data) if line.startswith(b"data:")]
-
-    async def _call(self, method: str, path: str, body: bytes | None) -> bytes:
-        async with self._request(method, path, params=self._query, data=body and io.BytesIO(body)) as response:
-            return await response.read()
 
     @asynccontextmanager
     async def _request(self, method: str, path: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -48,7 +96,7 @@ class Server:
                     raise refusal(f"OpenCode answered {method} {path} with {response.status}: {said}")
                 yield response
         except aiohttp.ClientError as error:
-            raise AgentFailed(
+            raise Broken(
                 f"The connection to OpenCode broke at {method} {path}: {error}. Send the prompt again."
             ) from None
 
@@ -68,6 +116,6 @@ async def connect(url: str, username: str, password: str, directory: Path) -> As
 
 def _decode(path: str, body: bytes, answer: type[T]) -> T:
     try:
-        return msgspec.json.decode(body, type=answer)
-    except msgspec.DecodeError as error:
+        return frames.read(body, answer)
+    except (ValueError, msgspec.DecodeError) as error:
         raise AgentFailed(f"hostler cannot read OpenCode's answer at {path}: {error}. Run `hostler doctor`.") from None

@@ -1,46 +1,81 @@
 """OpenCode's tool calls and requests, in hostler's terms."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from hostler.agents.opencode import frames
-from hostler.agents.signals import Signal
+from hostler.agents.signals import Content
 from hostler.model import details
-from hostler.model.details import Edit, Other, ToolDetail
+from hostler.model.details import Delegate, Edit, Other, ToolDetail
 from hostler.model.events import Plan, Step, ToolEnded, ToolOutput, ToolStarted
 
-# Other events tell of these calls.
-_UNSHOWN = ("todowrite", "question")
 _PATCHED = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)$", re.MULTILINE)
 _OVERLAP = 1000
+
+
+def mcp_name(server: str, tool: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", f"{server}_{tool}")
+
+
+class McpNames:
+    """Tells from `SERVER_TOOL` which tool is meant. Of a `known` one, given as `SERVER.TOOL`, the spelling is kept."""
+
+    def __init__(self, servers: Collection[str] = (), known: Collection[str] = ()) -> None:
+        self._servers = sorted(servers, key=len, reverse=True)
+        self._known = {
+            (server, mcp_name("", tool)[1:]): tool for server, tool in (each.split(".", 1) for each in known)
+        }
+
+    def describe(self, name: str, given: Mapping[str, Any]) -> ToolDetail:
+        for server in self._servers:
+            if (tool := name.removeprefix(mcp_name(server, ""))) != name:
+                return details.Mcp(server, self._known.get((server, tool), tool), given)
+        return Other(given)
 
 
 class Call:
     """One tool call. Each update of its part holds the whole state, and yields what is new."""
 
-    def __init__(self, part: frames.Part) -> None:
+    def __init__(self, part: frames.Part, mcp: McpNames) -> None:
         self.name = part.tool
-        self.detail = _describe(part.tool, part.state.input)
-        self._item = part.call_id
+        self.detail = _describe(part.tool, part.state.input) or mcp.describe(part.tool, part.state.input)
+        self.item = part.call_id
+        self.part = part.id
         self._started = False
         self._output = ""
+        self.has_ended = False
 
-    def update(self, state: frames.ToolState) -> Iterator[Signal]:
-        if self.name in _UNSHOWN:
+    @property
+    def subagent(self) -> str | None:
+        return self.detail.subagent if isinstance(self.detail, Delegate) else None
+
+    @property
+    def awaits_subagent(self) -> bool:
+        return isinstance(self.detail, Delegate) and not self.subagent and not self.has_ended
+
+    def update(self, state: frames.ToolState) -> Iterator[Content]:
+        self.has_ended = state.status != "running"
+        if self.name == "todowrite" and state.status == "completed":
+            yield Plan(tuple(_step(todo["content"], todo["status"]) for todo in state.input["todos"]))
+        if self.name in ("todowrite", "question"):  # a plan or a request tells of these
             return
         if not self._started:
             self._started = True
-            yield ToolStarted(self._item, self.name, self.detail)
+            yield ToolStarted(self.item, self.name, self.detail)
         metadata = state.metadata or {}
-        if state.status != "running":
+        if isinstance(self.detail, Delegate) and (child := metadata.get("sessionId")):
+            self.detail = Delegate(self.detail.agent, self.detail.description, child)
+        if self.has_ended:
             yield self._end(state, metadata)
         elif self.name == "bash" and (fresh := self._fresh(str(metadata.get("output", "")))):
-            yield ToolOutput(self._item, fresh)
+            yield ToolOutput(self.item, fresh)
 
     def _fresh(self, output: str) -> str:
         """What a command has printed since the last update. Of long output, an update holds only the end."""
-        seen, self._output = self._output, output or self._output
+        if self._output.startswith(output):
+            return ""
+        seen, self._output = self._output, output
         if output.startswith(seen):
             return output[len(seen) :]
         return output.rpartition(seen[-_OVERLAP:])[2]
@@ -52,13 +87,15 @@ class Call:
         elif self.name == "bash" and not error and (code := metadata.get("exit")) != 0:
             error = "The command was cut short." if code is None else f"Exit code {code}"
         output = state.output or self._output
-        edit = self.detail if isinstance(self.detail, Edit) else None
+        detail = self.detail if isinstance(self.detail, Edit | Delegate) else None
+        if isinstance(detail, Edit):
+            detail = _edit(metadata) or detail
         if metadata.get("interrupted"):
-            return ToolEnded(self._item, "stopped", output, None, edit)
-        return ToolEnded(self._item, "failed" if error else "completed", output, error, edit)
+            return ToolEnded(self.item, "stopped", output, None, detail)
+        return ToolEnded(self.item, "failed" if error else "completed", output, error, detail)
 
 
-def _describe(tool: str, given: Mapping[str, Any]) -> ToolDetail:
+def _describe(tool: str, given: Mapping[str, Any]) -> ToolDetail | None:
     match tool, given:
         case "bash", {"command": str(command)}:
             return details.Shell(command)
@@ -75,10 +112,10 @@ def _describe(tool: str, given: Mapping[str, Any]) -> ToolDetail:
         case "webfetch", {"url": str(url)}:
             return details.Fetch(url)
         case "task", {"subagent_type": str(agent), "description": str(description)}:
-            return details.Delegate(agent, description)
+            return Delegate(agent, description)
         case "skill", {"name": str(name)}:
             return details.Plain(name, "skill")
-    return Other(given)
+    return None
 
 
 def _replacement(path: str, old: str, new: str) -> str:
@@ -89,7 +126,7 @@ def _replacement(path: str, old: str, new: str) -> str:
     return "\n".join([*lines, *(f"-{line}" for line in before), *(f"+{line}" for line in after), ""])
 
 
-def permission(request: frames.Permission, call: Call | None) -> tuple[str, ToolDetail]:
+def permission(request: frames.Permission, call: Call | None, mcp: McpNames) -> tuple[str, ToolDetail]:
     """The name and detail of a request. An edit's request has the real diff, which the call keeps for its end."""
     if request.permission in ("external_directory", "doom_loop"):  # these come on top of the tool's own request
         return request.permission, Other(request.metadata)
@@ -99,7 +136,8 @@ def permission(request: frames.Permission, call: Call | None) -> tuple[str, Tool
         return call.name if call else "edit", edit
     if call and call.name == request.permission:
         return call.name, call.detail
-    return request.permission, _describe(request.permission, request.metadata or {"patterns": request.patterns})
+    given = request.metadata or {"patterns": request.patterns}
+    return request.permission, _describe(request.permission, given) or mcp.describe(request.permission, given)
 
 
 def _edit(metadata: Mapping[str, Any]) -> Edit | None:
@@ -115,7 +153,7 @@ def _edit(metadata: Mapping[str, Any]) -> Edit | None:
                 for file in files
             )
             return Edit(paths[0], "".join(diffs), tuple(paths[1:]))
-        case {"filepath": str(path), "diff": str(diff)}:
+        case {"filepath": str(path), "diff": str(diff)} | {"filediff": {"file": str(path), "patch": str(diff)}}:
             return Edit(path, _unified(diff, None if "\n@@ -0,0 " in diff else path, path))
     return None
 
@@ -135,12 +173,8 @@ def _question(query: frames.Query) -> details.Question:
     return details.Question(query.question, query.header, options, query.multiple)
 
 
-def plan(todos: tuple[frames.Todo, ...]) -> Plan:
-    return Plan(tuple(map(_step, todos)))
-
-
-def _step(todo: frames.Todo) -> Step:
-    match todo.status:
-        case "in_progress" | "completed" | "cancelled" as status:
-            return Step(todo.content, status, status == "completed")
-    return Step(todo.content, "pending", False)  # the model may write any word here
+def _step(text: str, status: str) -> Step:
+    match status:
+        case "in_progress" | "completed" | "cancelled":
+            return Step(text, status, status == "completed")
+    return Step(text, "pending", False)  # the model may write any word here
