@@ -1,6 +1,7 @@
 """Helpers for tests that hold a conversation through the public API."""
 
 import asyncio
+import re
 from contextlib import aclosing, asynccontextmanager, suppress
 
 import psutil
@@ -64,6 +65,11 @@ def text_of(kind, log):
     return "".join(event.text for event in of(kind, log))
 
 
+def among(text, *words):
+    """Those of `words` that `text` holds, in its order and as often as it does."""
+    return re.findall("|".join(map(re.escape, words)), text)
+
+
 async def stored(conversation):
     return [event async for event in conversation.events(follow=False)]
 
@@ -76,7 +82,7 @@ async def play(conversation, prompt, **options):
 
 
 async def first(kind, turn, after=0):
-    """Wait for the turn's first event of that kind with a `seq` above `after`."""
+    """Wait for the first event of that kind with a `seq` above `after`, in a turn or in `conversation.events()`."""
     async with asyncio.timeout(PATIENCE), aclosing(aiter(turn)) as stream:
         async for event in stream:
             if isinstance(event, kind) and event.seq > after:

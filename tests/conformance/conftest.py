@@ -7,7 +7,11 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from hostler.testing import Call
 from support import open_host, processes
+
+LACKING = {"claude": {"adopt", "archive"}, "codex": {"adopt", "cost"}, "opencode": set()}
+MCP_TOOL = {"claude": "mcp__{server}__{tool}", "codex": "{tool}", "opencode": "{server}_{tool}"}
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +32,18 @@ def begin(host, home, agent):
         return await (await host.workspace(cwd)).conversation(agent, **settings)
 
     return begin
+
+
+@pytest.fixture
+def lacking(agent):
+    """The features that the agent does not have. A test holds its offer to this."""
+    return LACKING[agent]
+
+
+@pytest.fixture
+def mcp_call(agent):
+    """The step that calls an MCP server's tool, by the name that the agent gives it."""
+    return lambda server, tool, **arguments: Call(MCP_TOOL[agent].format(server=server, tool=tool), arguments)
 
 
 @pytest.fixture

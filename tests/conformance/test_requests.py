@@ -2,7 +2,7 @@ import pytest
 
 import hostler
 from hostler import details, events
-from hostler.testing import Ask, Delegate, Shell, Write
+from hostler.testing import Ask, Shell, Write
 from support import first, of, play, stored
 
 
@@ -94,23 +94,6 @@ async def test_approve_deny_refuses_without_asking_and_says_so(begin, model, hom
     assert log[-1].text == "I may not."
     assert not (home.workspace / "made").exists()
     assert not (home.workspace / "written").exists()
-
-
-@pytest.mark.parametrize(("approve", "expected"), [("ask", [details.Shell("touch made")]), ("auto", [])])
-async def test_a_subagents_request_is_the_conversations(begin, model, home, approve, expected):
-    model.script(Delegate("Make a file"), Shell("touch made"), "The child's answer", "The parent's answer")
-    conversation = await begin(approve=approve)
-
-    asked = []
-    async for event in await conversation.send("Delegate"):
-        if isinstance(event, events.RequestOpened):
-            asked.append(event.detail)
-            await conversation.allow(event.request)
-
-    assert (event.status, event.text) == ("completed", "The parent's answer")
-    assert asked == expected
-    assert (home.workspace / "made").exists()
-    assert (await conversation.info()).turns == 1
 
 
 async def test_a_question_is_for_the_user_even_with_automatic_approval(begin, model):

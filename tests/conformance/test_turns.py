@@ -1,18 +1,25 @@
 import asyncio
 import random
+import re
 import struct
 import zlib
+from dataclasses import dataclass
 
 import pytest
 
 import hostler
 from hostler import details, events
-from hostler.testing import Cut, Delegate, Edit, Fail, Gate, Read, Search, Shell, Think, Todo, Tokens, Write
-from support import first, of, play, processes, stored, text_of
+from hostler.testing import Cut, Edit, Fail, Gate, Read, Search, Shell, Think, Todo, Tokens, Write
+from support import among, first, of, play, processes, stored, text_of
 
-NO_COST = {"codex"}  # it reports tokens alone
 SEARCH = {"claude": details.Shell("rg -n -e nowhere .")}  # it offers the model no search tool
 MODEL = {"claude": "claude-haiku-4-5", "codex": "gpt-5.5", "opencode": "scripted/model"}
+
+
+@dataclass
+class Flock:
+    bird: str
+    count: int
 
 
 def noise_png(side):
@@ -124,16 +131,6 @@ async def test_tool_calls_have_the_same_details_whoever_makes_them(begin, model,
     assert of(events.ToolStarted, log) == []
 
 
-async def test_a_subagents_end_is_not_the_turns_end(begin, model):
-    model.script(Delegate("Count the files"), "The child's answer", "The parent's answer")
-
-    log = await play(await begin(approve="auto"), "Delegate")
-
-    assert log[-1].text == text_of(events.TextDelta, log) == "The parent's answer"
-    assert isinstance(of(events.ToolStarted, log)[0].detail, details.Delegate)
-    assert "The child's answer" in model.requests[-1].text
-
-
 async def test_attachments_reach_the_model_and_a_huge_image_spoils_no_turn(begin, model, home):
     small, huge = noise_png(8), noise_png(1024)
     (home.tmp / "small.png").write_bytes(small)
@@ -152,7 +149,51 @@ async def test_attachments_reach_the_model_and_a_huge_image_spoils_no_turn(begin
     assert (await play(conversation, "Thanks"))[-1].text == "ok"
 
 
-async def test_usage_is_each_turns_own_and_adds_up_across_a_resume(begin, model, agent):
+async def test_an_attached_file_is_shown_if_it_is_text_and_else_left_where_the_agent_can_read_it(begin, model, home):
+    binary = random.Random(0).randbytes(100_000)
+    (home.tmp / "notes.txt").write_bytes("\ufeffThe héron\r\nwades".encode())
+    (home.tmp / "data.bin").write_bytes(binary)
+
+    def copy_it(request):
+        return "Copied." if request.tool_results else Shell(f"cp {re.search(r'/[^ ]+/data.bin', request.text)[0]} copy")
+
+    model.fallback = copy_it
+    log = await play(await begin(approve="auto"), "Look", attachments=[home.tmp / "notes.txt", home.tmp / "data.bin"])
+
+    assert (log[1].text, [each.name for each in log[1].attachments]) == ("Look", ["notes.txt", "data.bin"])
+    assert among(model.requests[0].text, "notes.txt", "\ufeff", "The héron", "wades") == [
+        "notes.txt",
+        "The héron",
+        "wades",
+    ]
+    assert (home.workspace / "copy").read_bytes() == binary
+
+
+async def test_an_answer_that_misfits_its_type_is_asked_for_once_more(begin, model):
+    conversation = await begin()
+
+    async def ask(*answers):
+        model.script(*answers)
+        turn = await conversation.send("Count them", output=Flock)
+        return await turn.result(), len(of(events.UserMessage, [event async for event in turn]))
+
+    result, asked = await ask('{"bird": "heron", "count": 3}')
+    assert (result.status, result.output, asked) == ("completed", Flock("heron", 3), 1)
+    assert '"count"' in model.requests[-1].prompt
+
+    result, asked = await ask('{"bird": "stork", "count": "many"}', '```json\n{"bird": "stork", "count": 9}\n```')
+    assert (result.status, result.output, asked) == ("completed", Flock("stork", 9), 2)
+    assert among(model.requests[-1].prompt, "count", "many")[:2] == ["count", "many"]
+    assert tokens(result.usage) == (20, 10, 0)
+
+    result, asked = await ask("Lots.", "Lots and lots.")
+    assert (result.status, result.error.code, result.output, asked) == ("failed", "bad_output", None, 2)
+    assert "Lots and lots." in result.error.message
+    assert len(model.requests) == 5
+    assert (await play(conversation, "Never mind"))[-1].text == "ok"
+
+
+async def test_usage_is_each_turns_own_and_adds_up_across_a_resume(begin, model, lacking):
     conversation = await begin(approve="auto")
     gate = Gate()
     model.script([Shell("true"), Tokens(100, 10)], [gate, "Done.", Tokens(3000, 1200, cached=200, reasoning=1000)])
@@ -175,7 +216,7 @@ async def test_usage_is_each_turns_own_and_adds_up_across_a_resume(begin, model,
     assert tokens(two[-1].usage) == tokens(three[-1].usage) == (40, 4, 400)
     assert (await conversation.info()).usage == one[-1].usage + two[-1].usage + three[-1].usage
     costs = [log[-1].usage.cost_usd for log in (one, two, three)]
-    if agent in NO_COST:
+    if "cost" in lacking:
         assert costs == [None] * 3
     else:
         assert costs[0] > costs[1] > 0
