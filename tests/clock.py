@@ -36,3 +36,15 @@ async def until(condition, seconds=20):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.001)
         await asyncio.sleep(0)
+
+
+class Held:
+    """A call that hangs until it is let go."""
+
+    def __init__(self):
+        self.calls = 0
+        self.go = asyncio.Event()
+
+    async def __call__(self, *_):
+        self.calls += 1
+        await self.go.wait()

@@ -25,3 +25,20 @@ async def host(request, home):
     """A host over each kind of link."""
     async with request.param() as opened:
         yield opened
+
+
+@pytest.fixture
+async def embedded(fake, home):
+    async with hostler.Host() as opened:
+        yield opened
+
+
+@pytest.fixture
+async def workspace(embedded, home):
+    return await embedded.workspace(home.workspace)
+
+
+@pytest.fixture
+async def conversation(workspace):
+    """With the fake agent."""
+    return await workspace.conversation("fake")

@@ -2,8 +2,10 @@
 
 import asyncio
 
+from clock import until
 from hostler.agents.base import Agent, Driver, Invocation, Login, step
 from hostler.agents.signals import Finished
+from hostler.model.catalog import Offer
 
 
 class FakeDriver(Driver):
@@ -11,7 +13,7 @@ class FakeDriver(Driver):
         super().__init__(launch, write, emit)
         self.agent = agent
         self.running = False
-        self.prompts, self.replies, self.aborts = [], [], 0
+        self.prompts, self.steers, self.replies, self.aborts = [], [], [], 0
 
     def invocation(self):
         return Invocation(args=["-c", "read code; exit $code"])
@@ -30,6 +32,19 @@ class FakeDriver(Driver):
         await self.agent.on_prompt(self)
         self.running = True
 
+    async def steer(self, message):
+        self.steers.append(message.text)
+        return await self.agent.on_steer(self)
+
+    async def offer(self):
+        await self.agent.on_offer(self)
+        return Offer()
+
+    async def history(self, session):
+        for batch in self.agent.history:
+            await asyncio.sleep(0)
+            yield batch()
+
     async def abort(self):
         self.aborts += 1
         await self.agent.on_abort(self)
@@ -37,10 +52,10 @@ class FakeDriver(Driver):
     async def reply(self, key, reply):
         self.replies.append((key, reply))
 
-    def finish(self, status="completed"):
+    def finish(self, status="completed", *signals, error=None):
         if self.running:
             self.running = False
-            self.emit([Finished(status)])
+            self.emit([*signals, Finished(status, error)])
 
     def exit(self, code=1):
         self.write(b"%d\n" % code)
@@ -51,6 +66,7 @@ class FakeAgent(Agent):
     program = "sh"
     package = tested_version = login_command = ""
     enclosing = ()
+    features = frozenset({"steer", "import", "tokens", "subagents"})
 
     def __init__(self):
         self.reset()
@@ -60,6 +76,15 @@ class FakeAgent(Agent):
         self.start_steps = {}
         self.on_prompt = lambda driver: asyncio.sleep(0)
         self.on_abort = self.obey
+        self.on_steer = lambda driver: asyncio.sleep(0, driver.running)
+        self.on_offer = lambda driver: asyncio.sleep(0)
+        self.history = []
+
+    async def running(self, conversation, text="go", **options):
+        """Send a prompt, and wait until the agent has it."""
+        turn = await conversation.send(text, **options)
+        await until(lambda: any(each.running and text in each.prompts[-1][-200:] for each in self.drivers[-1:]))
+        return turn, self.drivers[-1]
 
     @staticmethod
     async def obey(driver):

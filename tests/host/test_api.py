@@ -204,3 +204,25 @@ def test_every_public_name_is_there():
     assert {"Host", "connect", "run", "events", "HostlerError", "Result"} <= set(dir(hostler))
     assert all(getattr(hostler, name) for name in hostler.__all__)
     assert not hasattr(hostler, "Nothing")
+
+
+async def test_a_changed_environment_and_umask_reach_the_next_turn(host, home, model, monkeypatch):
+    conversation = await begin(host, home, approve="auto")
+    for value, umask in ("old", 0o022), ("new", 0o077):
+        monkeypatch.setenv("FLAVOUR", value)
+        model.script(Shell(f"echo $FLAVOUR > {value}"), "ok")
+        before = os.umask(umask)
+        try:
+            await (await conversation.send("go")).result()
+        finally:
+            os.umask(before)
+        made = home.workspace / value
+        assert (made.read_text(), made.stat().st_mode & 0o777) == (f"{value}\n", 0o666 & ~umask)
+
+
+def test_git_works_from_a_subdirectory_and_the_rest_of_the_checkout_stays_read_only(home, model):
+    (part := home.workspace / "part").mkdir()
+    model.script(Shell("touch new ../stray ../.git/hooks/planted; git add new && git commit -qm Part"), "ok")
+    hostler.run("go", agent="claude", cwd=part, approve="auto")
+    assert subprocess.check_output(["git", "log", "-1", "--format=%s"], cwd=part, text=True) == "Part\n"
+    assert not [*home.workspace.glob("stray"), *home.workspace.glob(".git/hooks/planted")]

@@ -5,34 +5,10 @@ import asyncio
 import pytest
 
 import hostler
-from clock import frozen_clock, until
+from clock import Held, frozen_clock, until
 from hostler.agents.signals import Asked, Background, Finished, Spent, Woke
 from hostler.details import Shell
 from hostler.events import Spend, TextDelta, TurnEnded, TurnStarted
-
-
-@pytest.fixture
-async def conversation(fake, home):
-    async with hostler.Host() as host:
-        yield await (await host.workspace(home.workspace)).conversation("fake")
-
-
-class Held:
-    """A call that hangs until it is let go."""
-
-    def __init__(self):
-        self.calls = 0
-        self.go = asyncio.Event()
-
-    async def __call__(self, *_):
-        self.calls += 1
-        await self.go.wait()
-
-
-async def running(fake, conversation, text="go"):
-    turn = await conversation.send(text)
-    await until(lambda: fake.drivers and fake.drivers[-1].running and fake.drivers[-1].prompts[-1].endswith(text))
-    return turn, fake.drivers[-1]
 
 
 async def test_a_step_may_take_its_whole_budget(fake, conversation):
@@ -90,16 +66,16 @@ async def test_a_failed_abort_is_tried_once_more_and_then_the_tree_ends(fake, co
         driver.finish("stopped")
 
     fake.on_abort = flaky
-    turn, driver = await running(fake, conversation)
+    turn, driver = await fake.running(conversation)
     await conversation.stop()
     assert ((await turn.result()).status, driver.aborts) == ("stopped", 2)
-    await running(fake, conversation, "again")
+    await fake.running(conversation, "again")
     assert len(fake.drivers) == processes
 
 
 async def test_an_agent_that_ignores_a_stop_is_ended_after_two_seconds(fake, conversation):
     fake.on_abort = lambda driver: asyncio.sleep(0)
-    turn, driver = await running(fake, conversation)
+    turn, driver = await fake.running(conversation)
     queued = await conversation.send("next")
     with frozen_clock() as clock:
         stop = asyncio.create_task(conversation.stop())
@@ -118,7 +94,7 @@ async def test_an_agent_that_ignores_a_stop_is_ended_after_two_seconds(fake, con
 
 async def test_an_exit_during_a_stop_settles_it(fake, conversation):
     fake.on_abort = Held()
-    turn, driver = await running(fake, conversation)
+    turn, driver = await fake.running(conversation)
     with frozen_clock():
         stop = asyncio.create_task(conversation.stop())
         await until(lambda: driver.aborts)
@@ -128,7 +104,7 @@ async def test_an_exit_during_a_stop_settles_it(fake, conversation):
 
 
 async def test_no_prompt_is_sent_while_an_abort_is_in_flight(fake, conversation):
-    turn, driver = await running(fake, conversation)
+    turn, driver = await fake.running(conversation)
     driver.finish()
     await turn.result()
     held = fake.on_abort = Held()
@@ -145,7 +121,7 @@ async def test_no_prompt_is_sent_while_an_abort_is_in_flight(fake, conversation)
 
 async def test_closing_does_not_wait_for_a_pending_abort_and_fails_the_queue(fake, conversation):
     fake.on_abort = Held()
-    turn, driver = await running(fake, conversation)
+    turn, driver = await fake.running(conversation)
     queued = await conversation.send("next")
     stop = asyncio.create_task(conversation.stop())
     await until(lambda: driver.aborts)
@@ -159,7 +135,7 @@ async def test_closing_does_not_wait_for_a_pending_abort_and_fails_the_queue(fak
 
 
 async def test_closing_an_idle_conversation_aborts_once(fake, conversation):
-    turn, driver = await running(fake, conversation)
+    turn, driver = await fake.running(conversation)
     driver.finish()
     await turn.result()
     await conversation.close()
@@ -168,7 +144,7 @@ async def test_closing_an_idle_conversation_aborts_once(fake, conversation):
 
 @pytest.mark.parametrize("holder", [Background(True), Asked("k", "Bash", Shell("ls"), subagent="s")])
 async def test_an_idle_process_is_released_unless_it_is_still_needed(fake, conversation, holder):
-    _, driver = await running(fake, conversation)
+    _, driver = await fake.running(conversation)
     with frozen_clock() as clock:
         driver.emit([holder, Finished("completed")])
         await clock.advance(3600)
@@ -183,7 +159,7 @@ async def test_an_idle_process_is_released_unless_it_is_still_needed(fake, conve
 
 
 async def test_a_run_that_the_agent_begins_is_a_turn_of_its_own(fake, conversation):
-    turn, driver = await running(fake, conversation)
+    turn, driver = await fake.running(conversation)
     driver.emit([Spent(Spend(1, 1)), Finished("completed"), Woke(), TextDelta("m", "awake"), Finished("completed")])
     assert (await turn.result()).usage == Spend(1, 1)
     result = await conversation.wait()

@@ -15,6 +15,7 @@ from hostler.events import (
     RequestClosed,
     RequestOpened,
     Spend,
+    SubagentUpdated,
     TextDelta,
     ToolEnded,
     ToolStarted,
@@ -53,6 +54,23 @@ class World:
     async def close(self):
         self.calls.append(asyncio.create_task(self.conversation.close()))
 
+    async def steer(self):
+        async def attempt():
+            with suppress(hostler.TurnNotRunning, hostler.AgentFailed, hostler.Closed):
+                await self.conversation.steer("aside", deny_requests=True)
+
+        self.calls.append(asyncio.create_task(attempt()))
+
+    async def withdraw(self):
+        for queued in (await self.conversation.queue())[:1]:
+            await self.conversation.withdraw(queued.turn)
+
+    async def delegate(self):
+        name = next(self.names)
+        for driver in self.drivers(running=True):
+            call = ToolStarted(name, "Bash", Shell("ls"), subagent="s")
+            driver.emit([SubagentUpdated("running", subagent="s"), call])
+
     async def answer(self):
         for request in await self.conversation.requests():
             assert (await self.conversation.info()).live
@@ -73,7 +91,9 @@ class World:
     async def ask(self):
         for driver in self.drivers(running=True):
             key = next(self.names)
-            driver.emit([Asked(key, "Bash", Shell("ls"), subagent="s" if int(key) % 2 else None), Withdrawn(str(int(key) - 3))])
+            driver.emit(
+                [Asked(key, "Bash", Shell("ls"), subagent="s" if int(key) % 2 else None), Withdrawn(str(int(key) - 3))]
+            )
 
     async def wake(self):
         for driver in self.drivers(running=False):
@@ -96,6 +116,7 @@ class World:
 ACTIONS = [
     *["send", "pause", "finish"] * 2,
     *["restart", "stop", "stop_last", "close", "answer", "tick", "work", "ask", "wake", "exit"],
+    *["steer", "steer", "withdraw", "delegate"],
 ]
 
 
@@ -108,7 +129,7 @@ async def play(world, actions):
         return await world.conversation.info(), [event async for event in world.conversation.events(follow=False)]
 
 
-@settings(max_examples=60, suppress_health_check=list(HealthCheck))
+@settings(max_examples=100, suppress_health_check=list(HealthCheck))
 @given(actions=st.lists(st.sampled_from(ACTIONS), min_size=8, max_size=30))
 def test_each_turn_ends_once_whatever_happens(fake, home, actions):
     fake.reset()
@@ -127,5 +148,6 @@ def test_each_turn_ends_once_whatever_happens(fake, home, actions):
     assert sorted(e.request for e in of(RequestOpened)) == sorted(e.request for e in of(RequestClosed))
     assert sorted(e.item for e in of(ToolStarted)) == sorted(e.item for e in of(ToolEnded))
     assert info.usage.input_tokens >= sum(event.usage.input_tokens for event in of(TurnEnded))
+    assert all(update.status != "running" for update in of(SubagentUpdated)[-1:])
     prompts = [text.rpartition("prompt ")[2] for driver in fake.drivers for text in driver.prompts]
     assert prompts == sorted(set(prompts), key=float)  # in order, and none of them twice

@@ -1,9 +1,10 @@
 """Which of a caller's environment variables reach an agent."""
 
+import fnmatch
 import os
 import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from hostler.agents.base import Env, Login
 from hostler.agents.catalog import Profile, expand_user
@@ -62,5 +63,10 @@ def looks_secret(name: str, value: str) -> bool:
     return bool(_SECRET_NAME.search(name) or _URL_WITH_PASSWORD.search(value))
 
 
-def _matches(name: str, globs: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, glob) for glob in globs)
+def _matches(name: str, globs: tuple[str, ...]) -> bool:
+    return bool(globs and _pattern(globs).match(name))
+
+
+@lru_cache
+def _pattern(globs: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, globs)))

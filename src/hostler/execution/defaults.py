@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hostler.execution.layout import MASKS, Route, follow, inherited, inside
-from hostler.execution.policy import Access, Policy
+from hostler.execution.policy import Access, Policy, exists
 from hostler.execution.secrets import secret_paths
 from hostler.model.errors import Misuse
 
@@ -48,8 +48,9 @@ def default_policy(
         Path(f"/run/user/{os.getuid()}"),
         *(path for home in homes for path in secret_paths(home, env)),
     ]
+    open_places = {*rules, *homes}
     # A variable such as XDG_RUNTIME_DIR may name /tmp or the home itself.
-    rules |= {path: Access.HIDDEN for path in secrets if path not in rules and path not in homes}
+    rules |= {path: Access.HIDDEN for path in secrets if path not in open_places}
     rules |= dict.fromkeys(hidden, Access.HIDDEN)
     if any(access is Access.HIDDEN and _is_same(path, workspace) for path, access in rules.items()):
         raise Misuse(f"{workspace} holds secrets, so it cannot be a workspace. Choose a project's directory.")
@@ -76,10 +77,7 @@ def _home_of(uid: int) -> str:
 
 
 def _is_same(path: Path, other: Path) -> bool:
-    try:
-        return path.samefile(other)
-    except OSError:
-        return False
+    return exists(path) and exists(other) and path.samefile(other)
 
 
 def _check_workspace(workspace: Path, homes: list[Path]) -> None:
@@ -165,7 +163,7 @@ def _program_places(env: Mapping[str, str], programs: Iterable[Path], workspace:
 
 def _masked(wanted: Iterable[Path], rules: Mapping[Path, Access], workspace: Path) -> Iterator[Path]:
     """Those of `wanted` that need a rule to be readable, and can have one without undoing another."""
-    real_rules = {follow(path).real: access for path, access in rules.items() if os.path.exists(path)}
+    real_rules = {follow(path).real: access for path, access in rules.items() if exists(path)}
     for path in wanted:
         route = follow(path)
         if route.real in real_rules or _touches(route, workspace):

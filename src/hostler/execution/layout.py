@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from hostler.execution.policy import Access, Policy
+from hostler.execution.policy import Access, Policy, exists
 
 MASKS = (Access.HIDDEN, Access.PRIVATE)
 MAX_LINKS = 40  # as in the kernel
@@ -105,7 +105,7 @@ def _resolve(policy: Policy) -> tuple[dict[str, Access], set[str]]:
     links: set[str] = set()
     suspect: list[tuple[str, Access]] = []
     for path, access in policy.paths.items():
-        if access is not Access.PRIVATE and not os.path.exists(path):
+        if access is not Access.PRIVATE and not exists(path):
             continue
         route = follow(path.parent if access is Access.COPY else path)
         if access is Access.COPY:  # it stands in the place of a link, not of the link's target

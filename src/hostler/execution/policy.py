@@ -30,7 +30,12 @@ class Policy(Struct, frozen=True):
 
     def fingerprint(self) -> Hashable:
         """Changes when a path appears, vanishes or is replaced, after which a running sandbox no longer holds it."""
-        return tuple(_identity(path) for path, access in self.paths.items() if access is not Access.PRIVATE)
+        return tuple(_identity(p) for p, access in self.paths.items() if exists(p) and access is not Access.PRIVATE)
+
+
+def exists(path: Path) -> bool:
+    """Most paths of a policy are missing, and `os.path.exists` raises and catches an error for each."""
+    return os.access(str(path), os.F_OK, effective_ids=True)
 
 
 def _identity(path: Path) -> Hashable:
@@ -39,7 +44,7 @@ def _identity(path: Path) -> Hashable:
     except OSError:
         return None
     # Inode numbers are reused at once: a file that is replaced twice gets its old one back.
-    return status.st_dev, status.st_ino, _birth_time_reader()(path)
+    return path, status.st_dev, status.st_ino, _birth_time_reader()(path)
 
 
 @cache

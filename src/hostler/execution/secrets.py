@@ -1,6 +1,7 @@
 """Where a user's secrets, and the sockets that lead out of a sandbox, usually are."""
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 IN_HOME = (
@@ -55,7 +56,17 @@ IN_VARIABLE = {
 ELSEWHERE = ("/tmp/.X11-unix", "/mnt/wslg", "/var/snap/lxd/common/lxd/unix.socket", "/var/lib/incus/unix.socket")
 
 
-def secret_paths(home: Path, env: Mapping[str, str]) -> Iterator[Path]:
+def secret_paths(home: Path, env: Mapping[str, str]) -> tuple[Path, ...]:
+    variables = (*IN_VARIABLE, *(variable for variable, _, _ in IN_XDG))
+    return _remembered(home, tuple((name, env[name]) for name in variables if name in env))
+
+
+@lru_cache(maxsize=16)  # making some hundred `Path`s would slow each start of an agent
+def _remembered(home: Path, variables: tuple[tuple[str, str], ...]) -> tuple[Path, ...]:
+    return tuple(_secret_paths(home, dict(variables)))
+
+
+def _secret_paths(home: Path, env: Mapping[str, str]) -> Iterator[Path]:
     yield from (home / name for names in IN_HOME for name in names.split())
     for variable, default, names in IN_XDG:
         for base in (home / default, *_paths_in(env.get(variable, ""))):

@@ -55,15 +55,15 @@ class Conversation:
         """Whether that turn is queued or running, without a query."""
         return any(turn and turn.number == number for turn in (self._runner.turn, *self.queue))
 
-    def send(self, prompt: Prompt, caller: Env | None) -> int:
+    async def send(self, prompt: Prompt, caller: Env | None) -> int:
         """Returns the turn's number, once the prompt is on disk."""
         if self._repair:
             raise StoreFailed("The store could not be written. Free some room on its disk, and send this again.")
         turn = self._enqueue(Queued(prompt))
         self.slot.caller = self.slot.caller if caller is None else caller
         self.resume_queue()
-        if self._runner.turn is not turn:  # beginning a turn has synced already
-            self._store.database.sync()
+        await asyncio.sleep(0)  # so that the agent and the disk work at the same time
+        self._store.database.sync()
         return turn.number
 
     async def steer(self, number: int | None, prompt: Prompt, *, deny_requests: bool) -> int:

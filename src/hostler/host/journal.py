@@ -41,7 +41,14 @@ class Journal:
 
     def save_record(self) -> None:
         """Have the next commit save the record too."""
+        self._record.updated = now()
         self._record_changed = True
+
+    def sync(self) -> None:
+        try:
+            self._store.database.sync()
+        except StoreFailed as error:
+            self._on_failure(error)
 
     def commit(self, *, durable: bool = False) -> StoreFailed | None:
         """A `durable` commit saves the record too, and waits for the disk. One that fails drops its events."""

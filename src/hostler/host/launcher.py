@@ -79,8 +79,8 @@ class Launcher(Struct, frozen=True):
         enclosing = [glob for each in (profile, *everyone) for glob in each.agent.enclosing]
         env, login = agent_environment(profile, caller, settings, enclosing)
         env = {**env, "PATH": program.path}
-        on_path = [Path(place, "bwrap") for place in caller["PATH"].split(os.pathsep) if os.path.isabs(place)]
-        executor = LocalExecutor(self.markers, [*on_path, *catalog.bubblewrap_copies(caller)])
+        callers = shutil.which("bwrap", path=caller["PATH"])  # a daemon has the PATH of whoever started it
+        executor = LocalExecutor(self.markers, [Path(callers)] if callers else catalog.bubblewrap_copies(caller))
         cache = policy = None
         if settings.sandbox != "off":
             executor.check_sandbox()

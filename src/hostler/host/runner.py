@@ -63,12 +63,16 @@ class Runner:
         return self._background or bool(self._recorder.subagents.running)
 
     def begin(self, turn: Turn) -> None:
-        earlier = self._recorder.journal.last_seq
+        journal = self._recorder.journal
+        earlier = journal.last_seq
         if message := self._recorder.open(turn):
             turn.dispatch = asyncio.create_task(self._dispatch(turn, message, earlier))
         else:
             self._run(turn)
-        self._recorder.commit()  # before the agent acts, so that no crash can make it run twice
+        # Committed before the agent has the prompt, so that no crash makes it run twice; synced while it reads it.
+        journal.save_record()
+        journal.commit()
+        asyncio.get_running_loop().call_soon(journal.sync)
 
     def end(self, turn: Turn, status: Status, error: Failure | None, output: object = None) -> None:
         turn.cancel_tasks()

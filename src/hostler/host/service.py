@@ -59,7 +59,7 @@ class Service:
         work = handler(self.core, operation)
         if not asyncio.iscoroutine(work):
             return cast(R, work)
-        if isinstance(operation, ops.Wait):
+        if isinstance(operation, ops.Wait | ops.Send):  # a send has done its work before it first waits
             return cast(R, await work)
         task = asyncio.create_task(work)
         self._under_way.add(task)

@@ -44,6 +44,7 @@ class Database:
 
     def __init__(self, path: str | None) -> None:
         self._path = path
+        self._synced = 0
         try:
             self._connection = sqlite3.connect(path or ":memory:", isolation_level=None)
         except sqlite3.Error as error:
@@ -94,11 +95,12 @@ class Database:
 
     def sync(self) -> None:
         """All that `synchronous = FULL` adds is this call after each commit, and a streamed word does not need it."""
-        if not self._path:
+        if not self._path or self._synced == self._connection.total_changes:
             return
         try:
             with open(f"{self._path}-wal", "rb", buffering=0) as log:
                 os.fsync(log)
+            self._synced = self._connection.total_changes
         except OSError as error:
             raise self._failure(error) from error
 

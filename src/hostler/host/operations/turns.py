@@ -15,11 +15,11 @@ from hostler.model.times import timestamp
 from hostler.model.views import QueuedPrompt, RequestInfo
 
 
-def send(core: Core, op: ops.Send) -> ops.Sent:
+async def send(core: Core, op: ops.Send) -> ops.Sent:
     conversation = core.find(op.conversation)
     after = conversation.journal.last_seq
     _check(core, conversation, op.prompt)
-    return ops.Sent(conversation.record.id, conversation.send(op.prompt, op.environment), after)
+    return ops.Sent(conversation.record.id, await conversation.send(op.prompt, op.environment), after)
 
 
 async def steer(core: Core, op: ops.Steer) -> ops.Sent:

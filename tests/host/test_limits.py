@@ -1,0 +1,105 @@
+"""Limits, loops, usage limits and usage sums."""
+
+import time
+from datetime import date, timedelta
+
+import pytest
+
+import hostler
+from clock import frozen_clock, until
+from hostler import Limits
+from hostler.agents.signals import Spent
+from hostler.details import Shell
+from hostler.events import Failure, Notice, Spend, ToolEnded, ToolStarted
+from hostler.model.times import timestamp
+
+
+async def test_a_turn_is_stopped_at_its_time_and_the_conversation_at_the_sum(fake, workspace):
+    conversation = await workspace.conversation("fake", turn_limits=Limits(seconds=10), limits=Limits(seconds=15))
+    with frozen_clock() as clock:
+        for seconds, reason in (10, "turn reached its limit of 10 s"), (5, "conversation reached its limit of 15 s"):
+            turn, driver = await fake.running(conversation)
+            await clock.advance(seconds - 0.001)
+            assert driver.running
+            await clock.advance(0.001)
+            result = await turn.result()
+            assert (result.status, result.error.code, reason in result.error.message) == ("stopped", "limit", True)
+    assert (await (await conversation.send("more")).result()).error.code == "limit"
+    assert len(driver.prompts) == 2
+    await conversation.configure(limits=Limits())
+    await fake.running(conversation, "more")
+
+
+async def test_what_subagents_spend_between_turns_counts(fake, embedded, workspace):
+    conversation = await workspace.conversation("fake", limits=Limits(tokens=100))
+    turn, driver = await fake.running(conversation)
+    driver.finish("completed", Spent(Spend(10, 10, 5000)))
+    assert (await turn.result()).status == "completed"
+    driver.emit([Spent(Spend(40, 40))])
+    assert "100 tokens" in (await (await conversation.send("more")).result()).error.message
+    assert [(row.turns, row.usage) for row in await embedded.usage(by=[])] == [(2, Spend(50, 50, 5000))]
+
+
+def call(number, command, output):
+    return [ToolStarted(str(number), "Bash", Shell(command)), ToolEnded(str(number), "completed", output)]
+
+
+@pytest.mark.parametrize(
+    ("round_of", "status"),
+    [
+        (lambda number: call(number, f"ls {number % 2}", "same"), "stopped"),
+        (lambda number: [Spent(Spend(1, 0))], "stopped"),
+        (lambda number: [*call(number, "make", f"step {number}"), Spent(Spend(1, 1))], "completed"),
+    ],
+    ids=["same calls", "no output", "progress"],
+)
+async def test_an_agent_that_loops_is_stopped_and_one_that_gets_on_is_not(fake, conversation, round_of, status):
+    turn, driver = await fake.running(conversation)
+    driver.finish("completed", *(signal for number in range(50) for signal in round_of(number)))
+    result = await turn.result()
+    assert (result.status, result.error and result.error.code) == (status, "loop" if status == "stopped" else None)
+
+
+async def test_a_wait_for_the_reset_holds_the_queue_and_survives_a_restart(fake, home, monkeypatch):
+    reset = time.time() + 3600
+    async with hostler.Host() as host:
+        conversation = await (await host.workspace(home.workspace)).conversation("fake", on_usage_limit="Wait")
+        turn, driver = await fake.running(conversation)
+        await conversation.send("queued")
+        driver.finish("failed", error=Failure("usage_limit", "No more.", resets_at=timestamp(int(reset * 1000))))
+        assert (await turn.result()).error.code == "usage_limit"
+        assert isinstance((await conversation.history())[-1], Notice)
+
+    async with hostler.Host() as host:
+        conversation = await host.conversation(conversation.id)
+        with frozen_clock() as clock:
+            await conversation.send("last")
+            assert [(each.turn, bool(each.not_before)) for each in await conversation.queue()] == [
+                (3, 1),
+                (2, 0),
+                (4, 0),
+            ]
+            monkeypatch.setattr(time, "time", lambda: reset + 1)
+            await clock.advance(60)
+            await until(lambda: len(fake.drivers) == 2 and fake.drivers[1].running)
+    assert "usage limit" in fake.drivers[1].prompts[0]
+
+
+async def test_usage_is_summed_by_day_agent_and_workspace_and_outlives_its_conversation(fake, embedded, home):
+    (other := home.workspace / "other").mkdir()
+    for place in (home.workspace, home.workspace, other):
+        conversation = await (await embedded.workspace(place)).conversation("fake")
+        turn, driver = await fake.running(conversation)
+        driver.finish("completed", Spent(Spend(1, 2, 3, 0.5)))
+        await turn.result()
+        await conversation.fork()
+        await conversation.remove()
+    today = date.today()
+    assert [(row.day, row.agent, row.workspace, row.turns) for row in await embedded.usage()] == [
+        (str(today), "fake", str(home.workspace), 2),
+        (str(today), "fake", str(other), 1),
+    ]
+    assert [(row.day, row.usage) for row in await embedded.usage(["agent"], since=today)] == [
+        (None, Spend(3, 6, 9, 1.5))
+    ]
+    assert await embedded.usage(since=today + timedelta(1)) == []
