@@ -197,7 +197,7 @@ async def test_images_python_tools_and_choices_reach_the_agent(home, model, agen
             await conversation.configure(model="gemini-3.8-flash")
             await play(conversation, "Again")
             assert model.requests[-1].model == "gemini-3.8-flash"
-            await conversation.configure(model=None)
+            await conversation.configure(model="default")
             await play(conversation, "Again")
             assert model.requests[-1].model == "gemini-2.5-pro"
         else:
