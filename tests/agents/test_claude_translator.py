@@ -156,7 +156,12 @@ def test_a_stop_spares_the_tasks_of_earlier_turns_unless_it_comes_between_turns(
     translator.runs.prompted("a")
     feed(translator, tasks("server", "build"))
     assert translator.runs.stop() == ["build"]
-    assert feed(translator, tasks()) == [Background(False)]
+
+
+def test_background_work_lasts_through_the_wake_up_that_follows_it():
+    translator, idle = Translator(), system("session_state_changed", state="idle")
+    assert feed(translator, tasks("build"), idle, tasks(), init()) == [Background(True), Woke()]
+    assert feed(translator, result(), idle, idle)[1:] == [Finished("completed"), Background(False)]
 
 
 def test_a_cut_retracts_only_the_abandoned_blocks():

@@ -19,6 +19,7 @@ class ClaudeCode(Agent):
         *("AI_AGENT", "CLAUDECODE", "CLAUDE_EFFORT", "CLAUDE_PID", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_EXECPATH"),
         *("CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_CHILD_*", "CLAUDE_CODE_MESSAGING_*"),
         *("CLAUDE_CODE_PERSONS_*", "CLAUDE_CODE_STARTER_*", "CLAUDE_PROJECT_DIR", "CLAUDE_ENV_FILE"),
+        "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS",
     )
     features = frozenset(
         {"steer", "images", "instructions", "mcp", "compact", "fork", "import", "subagents", "tokens", "cost"}

@@ -36,7 +36,7 @@ class ClaudeDriver(Driver):
 
     def invocation(self) -> Invocation:
         launch = self.launch
-        env = {"CLAUDE_CODE_NO_MODEL_FALLBACK": "1"}
+        env = {"CLAUDE_CODE_NO_MODEL_FALLBACK": "1", "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1"}
         if not launch.settings.trust:
             env["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
         paths = state.sandbox_paths(launch, self._session) if launch.cache else {}

@@ -152,6 +152,7 @@ class System(Struct, tag="system"):
     subtype: str
     model: str = ""
     status: Any = None
+    state: Any = None
     tasks: list[Task] = []
     attempt: int | None = None
     error: Any = None

@@ -7,7 +7,7 @@ began by itself. So a run lasts until no turn is under way and no message waits.
 from msgspec.structs import replace
 
 from hostler.agents.claude import frames
-from hostler.agents.signals import Finished, Signal, Woke
+from hostler.agents.signals import Background, Finished, Signal, Woke
 from hostler.model.errors import AgentFailed, NotLoggedIn
 from hostler.model.events import Failure
 from hostler.model.times import timestamp
@@ -19,9 +19,10 @@ _NO_RESULT = Finished("failed", Failure(AgentFailed.code, "Claude Code gave no r
 class Runs:
     def __init__(self) -> None:
         self.anchor: str | None = None  # the transcript's last message
-        self.tasks: list[str] = []
         self.manual = False  # this run is a compaction that the user asked for
         self.compacted = False
+        self._tasks: list[str] = []
+        self._background = False
         self._older_tasks: list[str] = []  # those that were there before this run
         self._waiting: set[str] = set()  # messages that are sent, and not yet finished
         self._in_turn = False
@@ -47,7 +48,17 @@ class Runs:
     def stop(self) -> list[str]:
         """The background tasks to end, which an interrupt spares: those of the run, or between runs all of them."""
         self._stopping = True
-        return [task for task in self.tasks if not (self.running and task in self._older_tasks)]
+        return [task for task in self._tasks if not (self.running and task in self._older_tasks)]
+
+    def tasks_changed(self, tasks: list[str]) -> list[Signal]:
+        """The end of the last task is no news yet: Claude Code is about to wake for it, and must not be released."""
+        self._tasks = tasks
+        self._background |= bool(tasks)
+        return [Background(True)] if tasks else []
+
+    def settled(self) -> list[Signal]:
+        was, self._background = self._background, bool(self._tasks)
+        return [Background(False)] if was and not self._tasks else []
 
     def turn_began(self) -> list[Signal]:
         new, self._in_turn = self._begin(), True
@@ -80,7 +91,7 @@ class Runs:
     def _begin(self) -> bool:
         if self.running:
             return False
-        self._older_tasks, self._outcome = self.tasks, _NO_RESULT
+        self._older_tasks, self._outcome = self._tasks, _NO_RESULT
         self._stopping = self._dropped = self.manual = self.compacted = False
         return True
 

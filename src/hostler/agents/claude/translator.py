@@ -9,7 +9,7 @@ from hostler.agents.claude import blocks, frames, requests, tools
 from hostler.agents.claude.meter import Meter
 from hostler.agents.claude.runs import Runs
 from hostler.agents.claude.subagents import Subagent
-from hostler.agents.signals import Background, Signal, Withdrawn
+from hostler.agents.signals import Signal, Withdrawn
 from hostler.model.errors import SessionLost
 from hostler.model.events import Compaction, Notice, Raw, ReasoningDelta, TextDelta, TextRetracted
 from hostler.model.prompts import Reply
@@ -192,8 +192,9 @@ class Translator:
                 self._meter.chosen_model = frame.model
                 return self.runs.turn_began()
             case "background_tasks_changed":
-                self.runs.tasks = [task.task_id for task in frame.tasks]
-                return [Background(bool(frame.tasks))]
+                return self.runs.tasks_changed([task.task_id for task in frame.tasks])
+            case "session_state_changed" if frame.state == "idle":
+                return self.runs.settled()
             case "task_started" | "task_progress" | "task_notification":
                 return self._task(msgspec.convert(frames.untyped(line), frames.TaskNews))
             case "status" if frame.status == "compacting":
