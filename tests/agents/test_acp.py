@@ -176,9 +176,9 @@ async def test_acp_is_a_protocol_that_needs_a_command(home):
 
 
 async def test_images_python_tools_and_choices_reach_the_agent(home, model, agent):
-    def add(a: int, b: int) -> str:
+    def add(a: int, b: int) -> int:
         """Add two numbers."""
-        return f"It is {a + b}."
+        return a + b
 
     async with open_host() as host:
         asking = {"OPENCODE_PERMISSION": '{"*": "ask"}'}

@@ -68,6 +68,15 @@ async def test_a_withdrawn_prompt_never_reaches_a_model_not_even_as_history(host
     assert not any("a regret" in request.text for request in model.requests)
 
 
+async def test_a_wait_is_for_the_turn_that_ends_last(fake, conversation):
+    _, driver = await fake.running(conversation)
+    await (await conversation.send("a regret")).withdraw()
+    waiting = asyncio.create_task(conversation.wait())
+    await asyncio.sleep(0)
+    driver.finish()
+    assert (await waiting).turn == (await conversation.wait()).turn == 1
+
+
 async def test_a_host_that_only_reads_leaves_the_queue_alone(fake, home):
     async with hostler.Host() as host:
         conversation = await (await host.workspace(home.workspace)).conversation("fake")

@@ -23,6 +23,8 @@ _QUIET = {"npm_config_update_notifier": "false"}
 
 def install(home: Home, agent: Agent, screen: Screen, version: str | None = None) -> str:
     """Returns the path of the program, which has been seen to run."""
+    if not agent.package:
+        raise Misuse(f"hostler has no installer for {agent.title}. Install it as its makers say.")
     version = version or agent.tested_version
     if not re.fullmatch(r"\w[\w.+-]*(?<!\.tgz)", version):  # npm would take a URL, a path or an alias too
         raise Misuse(f"{version!r} is not a version. Give one such as {agent.tested_version}, or latest.")

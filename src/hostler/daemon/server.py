@@ -142,9 +142,7 @@ class Daemon:
                     os.getpid(), __version__, self._home.path, self._on_demand, len(service.core.active)
                 )
             case ops.DaemonStop(only_if_idle):
-                if only_if_idle and (
-                    len(self._answering) > 1 or any(each.state != "idle" for each in service.core.active)
-                ):
+                if only_if_idle and (len(self._answering) > 1 or any(each.busy for each in service.core.active)):
                     return False
                 self.stopping.set()
                 return True

@@ -51,6 +51,15 @@ class Conversation:
     def state(self) -> State:
         return "waiting" if self.requests.open else "running" if self._runner.turn else "idle"
 
+    @property
+    def busy(self) -> bool:
+        return self.state != "idle" or self._runner.has_background_work
+
+    @property
+    def last_open_turn(self) -> int | None:
+        """The one that will end last, of those that are queued or running."""
+        return next((turn.number for turn in reversed([self._runner.turn, *self.queue]) if turn), None)
+
     def is_open(self, number: int) -> bool:
         """Whether that turn is queued or running, without a query."""
         return any(turn and turn.number == number for turn in (self._runner.turn, *self.queue))

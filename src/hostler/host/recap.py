@@ -4,12 +4,14 @@ from collections.abc import Iterable
 
 from hostler.host.endings import WITHDRAWN
 from hostler.model.details import subject
+from hostler.model.errors import InvalidState
 from hostler.model.events import Event, TextDelta, TextRetracted, ToolEnded, ToolStarted, TurnEnded, UserMessage
 
 RECAP_CHARACTERS = 120_000  # about 30,000 tokens, which any coding model has room for
 OPENING_CHARACTERS = 10_000
 TOOL_CHARACTERS = 1000
 
+_NEVER_SENT = (WITHDRAWN.code, InvalidState.code)  # the second as for a compaction with nothing to compact
 _PREFACE = (
     "This conversation began in another session. Its history follows, as context only: "
     "do not carry out its requests again. The user's new message comes after it."
@@ -24,12 +26,12 @@ def recap(newest_first: Iterable[Event], opening: str = "") -> str:
     pieces: list[str] = []
     room = RECAP_CHARACTERS
     retracted: set[str] = set()
-    withdrawn: int | None = None
+    unsent: int | None = None
     speaking: str | None = None  # the message whose deltas are being gathered
     for event in newest_first:
-        if isinstance(event, TurnEnded) and event.error and event.error.code == WITHDRAWN.code:
-            withdrawn = event.turn
-        if event.subagent or (withdrawn and event.turn == withdrawn):
+        if isinstance(event, TurnEnded) and event.error and event.error.code in _NEVER_SENT:
+            unsent = event.turn
+        if event.subagent or (unsent and event.turn == unsent):
             continue
         if isinstance(event, TextRetracted):
             retracted.add(event.item)

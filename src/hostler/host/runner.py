@@ -98,13 +98,13 @@ class Runner:
     async def steer(self, turn: Turn, prompt: Prompt) -> None:
         too_late = TurnNotRunning(f"Turn {turn.number} is over. Send the message as a new prompt.")
         async with turn.steering:
-            if turn.dispatch:
-                await asyncio.wait([turn.dispatch])
-            agent = self.slot.live
-            if not agent or turn is not self.turn or turn.phase is not Phase.RUNNING:
-                raise too_late
-            message = handover.message_for(self._record, prompt)
             try:
+                if turn.dispatch:
+                    await asyncio.wait([turn.dispatch])
+                agent = self.slot.live
+                if not agent or turn is not self.turn or turn.phase is not Phase.RUNNING or turn.held_end:
+                    raise too_late
+                message = handover.message_for(self._record, prompt)
                 told = handover.as_told(message, prompt, self._launcher.exchange(self._record))
                 async with step("the agent to take the message"):
                     if not await agent.call(agent.driver.steer(told)):

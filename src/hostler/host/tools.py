@@ -35,6 +35,7 @@ class _Params(msgspec.Struct, rename="camel"):
     name: str = ""
     arguments: dict[str, Any] | None = None
     request_id: jsonrpc.Id | None = None
+    client_info: dict[str, Any] = {}
 
 
 _Provider = asyncio.Queue[ops.ToolMessage | HostlerError]
@@ -53,6 +54,7 @@ class ToolRelay:
         self._record = record
         self._providers: list[_Provider] = []
         self._calls: dict[str, _Call] = {}
+        self._wrap_results = False
         self._ids = itertools.count(1)
 
     async def provide(self) -> AsyncGenerator[list[bytes], None]:
@@ -70,7 +72,7 @@ class ToolRelay:
 
     def finish(self, call: str, text: str, *, failed: bool) -> None:
         if waiting := self._calls.pop(call, None):
-            waiting.agent.send(_result(waiting.id, text, failed))
+            waiting.agent.send(self._result(waiting.id, text, failed))
 
     def cancel(self, agent: LineStream | None = None, id: jsonrpc.Id | None = None) -> None:
         """One call, or all those of one connection, or all."""
@@ -85,9 +87,6 @@ class ToolRelay:
 
     @asynccontextmanager
     async def listen(self, exchange: Path) -> AsyncIterator[None]:
-        if not self._record.settings.tools:
-            yield
-            return
         serving: set[asyncio.Task[None]] = set()
 
         def accept() -> LineStream:
@@ -104,6 +103,7 @@ class ToolRelay:
             yield
         finally:
             server.close()
+            (exchange / SOCKET).unlink(missing_ok=True)
             for task in serving:
                 task.cancel()
             await asyncio.gather(*serving, return_exceptions=True)
@@ -128,6 +128,8 @@ class ToolRelay:
             return b""
         match message.method:
             case "initialize":
+                # Unless it is given an object, Gemini CLI parses the text into one, and fails on a number or a list.
+                self._wrap_results = params.client_info.get("name") == "gemini-cli-mcp-client"
                 about = {"name": TOOL_SERVER, "version": __version__}
                 hello = {"protocolVersion": params.protocol_version, "capabilities": {"tools": {}}, "serverInfo": about}
                 return jsonrpc.response(message.id, hello)
@@ -143,9 +145,9 @@ class ToolRelay:
                 self._providers[-1].put_nowait(ops.ToolCall(call, params.name, params.arguments or {}))
                 return b""
             case "tools/call":
-                return _result(message.id, NOBODY, True)
+                return self._result(message.id, NOBODY, True)
         return jsonrpc.failure(message.id, jsonrpc.Error(jsonrpc.METHOD_NOT_FOUND, "Method not found"))
 
-
-def _result(id: jsonrpc.Id, text: str, failed: bool) -> bytes:
-    return jsonrpc.response(id, {"content": [{"type": "text", "text": text}], "isError": failed})
+    def _result(self, id: jsonrpc.Id, text: str, failed: bool) -> bytes:
+        wrapped = {"structuredContent": {"result": text}} if self._wrap_results else {}
+        return jsonrpc.response(id, {"content": [{"type": "text", "text": text}], "isError": failed, **wrapped})

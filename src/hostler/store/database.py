@@ -8,7 +8,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from hostler.model.errors import StoreFailed
+from hostler.model.errors import Closed, HostlerError, StoreFailed
 
 # Format N is what the first N scripts make. A released script never changes.
 MIGRATIONS = (
@@ -35,6 +35,8 @@ MIGRATIONS = (
 
 RESERVE_BYTES = 2**20
 
+_sync_data = getattr(os, "fdatasync", os.fsync)  # macOS has only the second
+
 
 class Database:
     """`with database:` is a transaction. Without a `path`, the database is in memory.
@@ -45,6 +47,7 @@ class Database:
     def __init__(self, path: str | None) -> None:
         self._path = path
         self._synced = 0
+        self._closed = False
         try:
             self._connection = sqlite3.connect(path or ":memory:", isolation_level=None)
         except sqlite3.Error as error:
@@ -99,7 +102,7 @@ class Database:
             return
         try:
             with open(f"{self._path}-wal", "rb", buffering=0) as log:
-                os.fsync(log)
+                _sync_data(log)
             self._synced = self._connection.total_changes
         except OSError as error:
             raise self._failure(error) from error
@@ -114,13 +117,16 @@ class Database:
             raise self._failure(error) from error
 
     def close(self) -> None:
+        self._closed = True
         self._connection.close()
 
     @property
     def _reserve(self) -> Path:
         return Path(f"{self._path}-reserve")
 
-    def _failure(self, error: sqlite3.Error | OSError) -> StoreFailed:
+    def _failure(self, error: sqlite3.Error | OSError) -> HostlerError:
+        if self._closed:  # under a reader that had fallen behind
+            return Closed("The host has shut down.")
         if self._path:
             with suppress(OSError):
                 self._reserve.unlink()

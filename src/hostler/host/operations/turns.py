@@ -51,7 +51,7 @@ async def stop(core: Core, op: ops.Stop) -> None:
 
 async def wait(core: Core, op: ops.Wait) -> TurnEnded | RequestOpened:
     conversation = core.find(op.conversation)
-    number = check_turn(conversation, conversation.record.turns if op.turn is None else op.turn)
+    number = check_turn(conversation, _last_turn(core, conversation) if op.turn is None else op.turn)
     if conversation.is_open(number):
         conversation.resume_queue()
     while not (ended := _end_of_turn(core, conversation, number)):
@@ -116,6 +116,14 @@ def _check(core: Core, conversation: Conversation, prompt: Prompt) -> None:
         core.launcher.require(record, "images")
     if prompt.output is not None:
         check_schema(prompt.output)
+
+
+def _last_turn(core: Core, conversation: Conversation) -> int:
+    """The one that ends last. It need not have the highest number, since a later one may have been withdrawn."""
+    if number := conversation.last_open_turn:
+        return number
+    ended = core.store.last_ended_turn(conversation.record)
+    return ended.number if ended else 0
 
 
 def _end_of_turn(core: Core, conversation: Conversation, number: int) -> int | None:
