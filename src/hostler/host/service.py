@@ -21,6 +21,9 @@ from hostler.store import Store
 
 R = TypeVar("R")
 
+# These do all that they do before they first wait, so they need no task, and take effect in the order of their calls.
+_ACT_AT_ONCE = (ops.Send, ops.Stop, ops.Close, ops.Wait)
+
 
 @asynccontextmanager
 async def open_service(
@@ -59,7 +62,7 @@ class Service:
         work = handler(self.core, operation)
         if not asyncio.iscoroutine(work):
             return cast(R, work)
-        if isinstance(operation, ops.Wait | ops.Send):  # a send has done its work before it first waits
+        if isinstance(operation, _ACT_AT_ONCE):
             return cast(R, await work)
         task = asyncio.create_task(work)
         self._under_way.add(task)
