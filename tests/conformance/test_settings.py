@@ -31,7 +31,7 @@ async def test_what_the_agent_offers_can_be_chosen_between_turns(begin, host, mo
     assert all(each.id and each.label for each in offer.modes)
     assert "plan" in [each.id for each in offer.modes]
     [default] = [each for each in offer.models if each.default]
-    other = offer.models[-1]
+    *_, other = (each for each in offer.models if not each.default)
 
     conversation = await begin()
 
@@ -66,12 +66,12 @@ async def test_a_compaction_is_a_turn_whose_summary_replaces_the_history_but_not
     assert (with_no_context.status, with_no_context.error.code) == ("failed", "invalid_state")
 
     model.script("A long ramble.", "Noted.")
-    await play(conversation, "Remember the heron")
+    assert of(events.Notice, await play(conversation, "Remember the heron")) == []
     assert model.requests[-1].text.count(instructions) == 1
     assert [process for process in processes() if "Rule 1:" in " ".join(process.cmdline())] == []
     await play(conversation, "Remember the stork")
 
-    model.script(["The gist: birds.", Tokens(700, 70)])
+    model.script(["<summary>The gist: birds.</summary>", Tokens(700, 70)])
     log = [event async for event in await conversation.compact()]
 
     assert (log[1].text, log[-1].status, log[-1].text) == ("/compact", "completed", "")

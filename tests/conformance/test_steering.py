@@ -32,23 +32,30 @@ async def test_a_steer_joins_the_turn_in_mid_text_in_mid_tool_or_at_a_request(be
     assert among(model.requests[-1].text, "Turn left", "Mind the bog") == ["Turn left", "Mind the bog"]
 
     steers = ["Steer one", "Steer two", "Steer three"]
-    model.script(Shell("mkfifo pipe && cat pipe"), "All three noted.")
+    model.script(Shell("mkfifo pipe && cat pipe"))
+    gate = Gate()  # for an agent that calls its model at once, while the command runs
+    model.fallback = lambda request: [gate, "All three noted." if steers[-1] in request.text else "Noted."]
     turn = await conversation.send("Listen")
     await conversation.allow((await first(events.RequestOpened, turn)).request)
     await until(lambda: processes("cat", "pipe"))
     await asyncio.gather(*map(conversation.steer, steers))
     (home.workspace / "pipe").write_text("HEARD")
+    await first(events.ToolEnded, turn)
+    gate.open()
     log = await rest_of(turn)
     assert [each.text for each in of(events.UserMessage, log)] == ["Listen", *steers]
     assert [(each.status, each.output.strip()) for each in of(events.ToolEnded, log)] == [("completed", "HEARD")]
     assert log[-1].text == "All three noted."
     assert among(model.requests[-1].text, *steers) == steers
 
-    model.script(Shell("touch made"), "As you wish.")
+    model.script(Shell("touch made"))
+    gate = Gate()
+    model.fallback = lambda request: [gate, "As you wish."]
     turn = await conversation.send("Make a file")
     await first(events.RequestOpened, turn)
     await turn.steer("Make nothing", deny_requests=True)
     assert await conversation.requests() == []
+    gate.open()
     log = await rest_of(turn)
     assert [each.outcome for each in of(events.RequestClosed, log)] == ["denied"]
     assert log[-1].text == "As you wish."
@@ -56,7 +63,6 @@ async def test_a_steer_joins_the_turn_in_mid_text_in_mid_tool_or_at_a_request(be
     assert not (home.workspace / "made").exists()
 
     assert (await conversation.info()).turns == 3
-    assert len(model.requests) == 6
 
 
 async def test_a_steer_is_seen_in_its_own_turn_or_refused_and_never_becomes_a_turn(begin, model):
