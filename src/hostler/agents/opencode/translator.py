@@ -9,7 +9,7 @@ from hostler.agents.opencode import failures, frames, tools
 from hostler.agents.opencode.subagent import Subagent
 from hostler.agents.opencode.timeline import Terms
 from hostler.agents.opencode.track import Track
-from hostler.agents.signals import Asked, Finished, Signal, Spent, Withdrawn, Woke
+from hostler.agents.signals import Asked, Background, Finished, Signal, Spent, Withdrawn, Woke
 from hostler.model.events import BaseEvent, Notice, Raw
 
 _BOOKKEEPING_EVENTS = (
@@ -34,6 +34,7 @@ class Translator:
         self.asked: dict[str, str] = {}  # the session of each open request
         self._since = since
         self._now = now
+        self._wake_due = 0  # heartbeats left for the parent to wake for a background subagent's answer
         self._subagents: dict[str, Subagent] = {}
         self._seen: set[str] = set()  # all requests, so that an old list revives none
         self._early: dict[tuple[str, str], list[frames.Permission]] = {}  # requests that overtook their calls
@@ -140,11 +141,17 @@ class Translator:
             if isinstance(signal, Finished):
                 yield from self._void(session)
             match signal:
+                case Woke() if not subagent and self._wake_due:
+                    self._wake_due = 0
+                    yield from (signal, Background(False))
                 case _ if not subagent:
                     yield signal
                 case Woke():
                     yield from subagent.news("running")
                 case Finished(status):
+                    if status != "stopped" and subagent.item and not self.own.run and self.owns(session):
+                        self._wake_due = 2
+                        yield Background(True)
                     yield from subagent.news(status)
                 case Spent(usage) if self.owns(session):
                     yield Spent(usage)
@@ -211,6 +218,9 @@ class Translator:
 
     def _heartbeat(self) -> Iterator[Signal]:
         """It comes every 10 s, and ends the waits for events that never came."""
+        if self._wake_due == 1:
+            yield Background(False)
+        self._wake_due = max(0, self._wake_due - 1)
         early, self._early = self._early, {}
         for requests in early.values():
             for request in requests:
