@@ -9,7 +9,7 @@ import pytest
 
 import hostler
 from hostler.model import details, events
-from hostler.testing import Call, Delegate, Gate, Say, Shell, Think, Tokens, UsageLimit
+from hostler.testing import Call, Delegate, Shell, Think, Tokens, UsageLimit
 
 both_tool_families = pytest.mark.parametrize("name", ["gpt-5.5", None], ids=["exec_command", "exec"])
 
@@ -153,15 +153,6 @@ async def test_a_fork_spends_only_its_own_tokens_and_leaves_the_config_alone(wor
     await say(conversation)
     assert (await say(await conversation.fork())).usage == events.Spend(7, 3)
     assert (state / "config.toml").read_text() == before
-
-
-async def test_a_steer_cuts_the_message_short(workspace, model):
-    gate = Gate()
-    model.script([Say("Half"), gate], "Steered")
-    turn = await (await workspace.conversation("codex")).send("Go")
-    await gate.reached()
-    await turn.steer("Turn left")
-    assert ((await turn.result()).text, model.requests[-1].prompt) == ("Steered", "Turn left")
 
 
 READ_ONLY_SERVER = """

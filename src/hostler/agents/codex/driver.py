@@ -32,6 +32,7 @@ THREAD_CONFIG = {
     "features.default_mode_request_user_input": True,
     "suppress_unstable_features_warning": True,  # of the line above
     "features.unbounded_connection_retries": False,
+    "features.instant_interrupt": False,  # or a steer would cut the reply short, and leave a running script behind
 }
 # Codex asks before every command and patch, the host decides, and hostler's sandbox is the only one.
 PERMISSIONS = {"approvalPolicy": "untrusted", "approvalsReviewer": "user", "sandbox": "danger-full-access"}

@@ -79,7 +79,6 @@ class Timeline:
         if item.type in _SILENT_ITEMS or _is_news_of_an_end(item):
             return ()
         if item.type == "userMessage":
-            self.streamed.clear()  # what a steer has cut short stands, even if a retry follows
             return [user_message(item)] if self.subagent else ()
         if item.type == "contextCompaction":
             self._compacting = False
