@@ -194,7 +194,7 @@ def test_misuse_exits_2_before_anything_starts(cli, home, words, stdin, says):
 
 def test_a_missing_agent_or_a_bad_config_names_the_fix_and_leaves_no_conversation(cli, home):
     cli("daemon", "start")
-    assert "claude, codex, opencode" in cli("run", "Go", "-a", "nobody", code=1).stderr
+    assert "claude, codex, opencode" in cli("run", "Go", "-a", "nobody", code=2).stderr
     config = home.hostler_home / "config.toml"
     config.write_text('[agents.claude]\ncommand = ["/nowhere/claude"]\n')
     assert "hostler agents install claude" in cli("run", "Go", "-a", "claude", code=1).stderr

@@ -18,7 +18,8 @@ from hostler.client.blocking import Client, NoDaemon
 from hostler.config import Config, load_config
 from hostler.execution import LocalExecutor, Policy
 from hostler.home import Home
-from hostler.model.errors import BadConfig, HostlerError, SpawnFailed, StoreFailed
+from hostler.host.lock import own_home
+from hostler.model.errors import BadConfig, Disconnected, HomeInUse, HostlerError, SpawnFailed, StoreFailed
 from hostler.version import __version__
 
 GET_GIT = "Install it: `sudo apt install git`, `sudo dnf install git` or `brew install git`."
@@ -108,5 +109,17 @@ def _daemon(home: Home) -> str:
     try:
         with Client(home, start=False) as client:
             return wording.daemon(client.call(protocol.DaemonStatus()))
-    except NoDaemon:
+    except Disconnected as silence:
+        _check_unowned(home)
+        if not isinstance(silence, NoDaemon):
+            raise
         return "not running; it starts on first use"
+
+
+def _check_unowned(home: Home) -> None:
+    try:
+        if os.path.exists(home.lock):
+            with own_home(home):
+                pass
+    except HomeInUse as error:
+        raise HomeInUse(f"None answers, and none can start. {error}") from None

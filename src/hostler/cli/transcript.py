@@ -3,7 +3,9 @@
 import msgspec
 
 from hostler.cli import wording
+from hostler.cli.cells import clip
 from hostler.cli.screen import Screen, Style
+from hostler.cli.text import one_line
 from hostler.model import details, events
 from hostler.model.views import RequestInfo
 
@@ -32,11 +34,16 @@ def request_id(request: Request) -> str:
 
 
 class Transcript:
-    def __init__(self, screen: Screen, cwd: str = "", *, prompts: bool = True) -> None:
-        """Paths under `cwd` are shown from there. `prompts` is off where the user has just typed the only one."""
+    def __init__(self, screen: Screen, cwd: str = "", *, typed: bool = False, subagent: str | None = None) -> None:
+        """Paths under `cwd` are shown from there. The first prompt is left out if the user has just `typed` it.
+
+        The timeline of `subagent`, or else the agent's own, is shown in full, and the others in brief.
+        """
         self.screen = screen
+        self.subagent = subagent
         self._cwd = cwd
-        self._prompts = prompts
+        self._typed = typed
+        self._subagents: dict[str | None, events.SubagentUpdated] = {}
         self._topic = ""  # what the last rows were about
         self._tools: dict[str, events.ToolStarted] = {}
         self._requests: dict[str, events.RequestOpened] = {}
@@ -48,6 +55,16 @@ class Transcript:
     def show(self, event: events.Event) -> None:
         screen = self.screen
         match event:
+            case events.RequestOpened():
+                self._requests[event.request] = event
+            case events.RequestClosed():
+                self._close_request(event)
+            case events.SubagentUpdated():
+                self._update_subagent(event)
+            case events.ToolStarted(_, name, detail) if event.subagent != self.subagent:
+                self._aside(event.subagent, wording.summary(name, detail, self._cwd))
+            case _ if event.subagent != self.subagent:
+                pass
             case events.TextDelta(item, text):
                 self._spoke = True
                 self._paragraph(f"text {item}")
@@ -59,7 +76,9 @@ class Transcript:
                 self._note("The model withdrew the text above.")
             case events.TurnStarted():
                 self._started, self._spoke = event.time, False
-            case events.UserMessage(_, text, attachments) if self._prompts:
+            case events.UserMessage() if self._typed:
+                self._typed = False
+            case events.UserMessage(_, text, attachments):
                 self._paragraph(f"prompt {event.seq}")
                 screen.say(text, "bold", mark=">", mark_style="cyan")
                 if attachments:
@@ -69,18 +88,14 @@ class Transcript:
                 self._name_tool(event)
             case events.ToolEnded():
                 self._end_tool(event)
-            case events.RequestOpened():
-                self._requests[event.request] = event
-            case events.RequestClosed():
-                self._close_request(event)
             case events.Plan(steps) if steps:
                 self._paragraph(f"plan {event.seq}")
                 screen.say("To do", mark="•", mark_style="cyan")
                 for step in steps:
                     box, style = _STEPS[step.status]
                     screen.say(f"{box} {step.text}", style)
-            case events.Compaction("completed"):
-                self._note("The context was compacted.")
+            case events.Compaction(status):
+                self._note("The context was compacted." if status == "completed" else "Compacting the context…")
             case events.Notice(kind, text):
                 self._note(f"Denied {text}" if kind == "denied" else text)
             case events.TurnEnded():
@@ -91,7 +106,10 @@ class Transcript:
         self._presented[request_id(request)] = request
         self._paragraph(f"request {request_id(request)}")
         detail = request.detail
+        asker = f"The subagent “{self._name_of(request.subagent)}”" if request.subagent else "The agent"
         if isinstance(detail, details.Questions):
+            if request.subagent:
+                self.screen.say(f"{asker} asks:", "dim")
             return
         match detail:
             case details.Shell(command):
@@ -100,10 +118,12 @@ class Transcript:
                 paths = [] if not other_paths and f"+++ {path}" in diff.split("\n", 2)[:2] else [path, *other_paths]
                 title, body = "make this change", "\n".join((*paths, diff.removesuffix("\n")))
             case details.Other(arguments):
-                title, body = f"use {request.name}", msgspec.json.format(msgspec.json.encode(arguments)).decode()
+                title, body = f"use {request.name}", _spread(arguments)
+            case details.Mcp(server, tool, arguments):
+                title, body = f"use {server}.{tool}", _spread(arguments)
             case _:
                 title, body = f"use {request.name or 'a tool'}", wording.summary(request.name, detail, "")
-        self.screen.say(f"The agent asks to {title}:", "bold", mark="?", mark_style="yellow")
+        self.screen.say(f"{asker} asks to {title}:", "bold", mark="?", mark_style="yellow")
         is_diff = isinstance(detail, details.Edit)
         taken = sum(self.screen.quote(line, _DIFF.get(line[:1], "") if is_diff else "") for line in body.split("\n"))
         if taken > self.screen.height - 4:
@@ -138,6 +158,22 @@ class Transcript:
         self._paragraph("notes")
         self.screen.say(text, "yellow", mark="!")
 
+    def _update_subagent(self, update: events.SubagentUpdated) -> None:
+        earlier = self._subagents.get(update.subagent)
+        known = self._subagents[update.subagent] = update.over(earlier) if earlier else update
+        if update.status and update.status != (earlier and earlier.status):
+            self._aside(update.subagent, " · ".join(filter(None, (update.status, known.subtitle or known.title))))
+
+    def _aside(self, subagent: str | None, news: str) -> None:
+        if not self._topic.startswith("tool "):
+            self.screen.gap()
+        self._topic = "tool of a subagent"
+        self.screen.brief(f"↳ {self._name_of(subagent)}: {news}", "dim")
+
+    def _name_of(self, subagent: str | None) -> str:
+        known = self._subagents.get(subagent, events.SubagentUpdated())
+        return clip(one_line(known.description or known.title or subagent or ""), 40)
+
     def _name_tool(self, call: events.ToolStarted) -> None:
         if not self._topic.startswith("tool "):
             self.screen.gap()
@@ -154,7 +190,7 @@ class Transcript:
             diff = _hunks(detail)
         if isinstance(detail, details.Edit):
             self._approved = []
-        if isinstance(detail, details.Shell) or failed:
+        if isinstance(detail, details.Shell | details.Mcp) or failed:
             lines = (event.output or event.error or "")[-4096:].splitlines()
             output = [line for line in lines if any(map(str.isalnum, line))][-OUTPUT_LINES:]
         if not (diff or output or failed):
@@ -201,7 +237,13 @@ class Transcript:
         self.screen.say(" · ".join((event.status.capitalize(), *took, *wording.spend(event.usage))), style, mark=mark)
         if event.error:
             self.screen.say(event.error.message)
+            if event.error.resets_at:
+                self.screen.say(f"The limit resets at {wording.moment(event.error.resets_at)}.")
         self._started, self._spoke = None, False
+
+
+def _spread(arguments: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(arguments)).decode()
 
 
 def _changed_lines(edit: details.Edit) -> list[str]:

@@ -48,16 +48,19 @@ class Watch:
         self._answers: list[tuple[str, ...]] = []
         self._draft = ""  # a prompt that was half typed when a request came
 
-    def send(self, client: Client, text: str) -> protocol.Sent:
+    def send(self, client: Client, prompt: Prompt) -> protocol.Sent:
         # A Ctrl-C that comes before the turn's number is known waits until it is.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
-            sent = client.call(protocol.Send(self._conversation, Prompt(text), environment()))
-            self._own_turn, self.running, self._since = sent.turn, True, time.time()
-            signal.signal(signal.SIGINT, self._stop_own_turn)
+            sent = client.call(protocol.Send(self._conversation, prompt, environment()))
+            self.own(sent.turn)
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
         return sent
+
+    def own(self, turn: int) -> None:
+        self._own_turn, self.running, self._since = turn, True, time.time()
+        signal.signal(signal.SIGINT, self._stop_own_turn)
 
     def catch_up(self, history: Iterable[events.Event], requests: Iterable[Request]) -> None:
         """An open request may be older than the history that is shown."""
@@ -87,14 +90,19 @@ class Watch:
                     self._receive(stream.read(), turn)
                 elif keys and ready and not self._read_keys(keys):
                     break
-            self._raise_requests()
+            self._raise_requests(staying=False)
         finally:
             self._release_keyboard()
         return self._ended
 
     def _receive(self, lines: list[bytes], turn: int | None) -> None:
         decoded = zip(lines, map(events.decode_event, lines), strict=True)
-        wanted = [(line, event) for line, event in decoded if turn is None or event.turn in (turn, None)]
+        subagent = self._transcript.subagent
+        wanted = [
+            (line, event)
+            for line, event in decoded
+            if (turn is None or event.turn in (turn, None)) and subagent in (None, event.subagent)
+        ]
         if self._as_json and wanted:
             self._screen.flush()
             print_json(*(line for line, _ in wanted))
@@ -107,6 +115,8 @@ class Watch:
         elif isinstance(event, events.RequestClosed) and event.request == request_id(self._asking):
             self._end_asking([event, *self._held])
         elif isinstance(event, events.TurnEnded):
+            if self._asking.subagent:  # its request may outlive the turn
+                self._unseen[request_id(self._asking)] = self._asking
             self._end_asking([*self._held, event])
         else:
             self._held.append(event)
@@ -128,7 +138,7 @@ class Watch:
                     signal.signal(signal.SIGINT, signal.default_int_handler)
                 self.running = self._own_turn is not None
 
-    def _raise_requests(self) -> None:
+    def _raise_requests(self, *, staying: bool = True) -> None:
         """Ask about the next request, or with nobody to ask, announce them all."""
         if self._asking or not self._unseen:
             return
@@ -138,7 +148,7 @@ class Watch:
             request = self._unseen.pop(next(iter(self._unseen)))
             if request_id(request) not in still_open:
                 continue
-            if not self._keyboard:
+            if not (self._keyboard and staying):
                 self._transcript.announce(request)
                 continue
             self._asking, self._answers, self._draft = request, [], self._keyboard.typed
@@ -166,7 +176,7 @@ class Watch:
     def _chat(self, keys: keyboard.Keyboard, line: str) -> None:
         try:
             with Client(self._home) as client:
-                self.send(client, line)
+                self.send(client, Prompt(line))
         except HostlerError as error:
             self._screen.say(str(error), "red", mark="✗")
             keys.typed = line

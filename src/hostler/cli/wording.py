@@ -24,6 +24,8 @@ def summary(name: str, detail: details.ToolDetail | details.Questions, cwd: str)
             return "Edit " + ", ".join(_within(cwd, each) for each in (path, *other_paths))
         case details.Read(path):
             return f"Read {_within(cwd, path)}"
+        case details.Mcp(server, tool):
+            name = f"{server}.{tool}"
     return f"{_VERBS.get(type(detail), name)} {details.subject(detail)}".strip()
 
 
@@ -39,16 +41,24 @@ def tilde(path: str) -> str:
 def spend(usage: Spend) -> list[str]:
     parts = []
     if read := usage.input_tokens + usage.cached_input_tokens:
-        cached = f" ({_count(usage.cached_input_tokens)} cached)" if usage.cached_input_tokens else ""
-        parts.append(f"{_count(read)} tokens in{cached}, {_count(usage.output_tokens)} out")
+        cached = f" ({count(usage.cached_input_tokens)} cached)" if usage.cached_input_tokens else ""
+        parts.append(f"{count(read)} tokens in{cached}, {count(usage.output_tokens)} out")
     if usage.cost_usd:
-        parts.append(f"${usage.cost_usd:.{2 if usage.cost_usd >= 0.1 else 4}f}")
+        parts.append(money(usage.cost_usd))
     return parts
+
+
+def money(dollars: float) -> str:
+    return f"${dollars:.{2 if dollars >= 0.1 else 4}f}"
 
 
 def duration(start: str, end: str) -> str:
     seconds = (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
     return f"{seconds:.1f} s" if seconds < 60 else f"{seconds // 60:.0f} min {int(seconds % 60)} s"
+
+
+def moment(time: str) -> str:
+    return datetime.fromisoformat(time).astimezone().strftime("%Y-%m-%d %H:%M %Z")
 
 
 def age(time: str) -> str:
@@ -69,7 +79,7 @@ def plural(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _count(tokens: int) -> str:
+def count(tokens: int) -> str:
     if tokens < 1000:
         return str(tokens)
     return f"{tokens / 1e3:.1f}k" if tokens < 999_950 else f"{tokens / 1e6:.1f}M"

@@ -56,9 +56,8 @@ class Client:
         self._send(method, params)
         return self._response()
 
-    def wait_json(self, conversation: str, seconds: float | None = None) -> bytes:
+    def wait_json(self, conversation: str, deadline: float | None = None) -> bytes:
         """The event that ends the last turn or needs an answer. After `TimeoutError`, the connection is spent."""
-        deadline = None if seconds is None else time.monotonic() + seconds
         while True:
             try:
                 self._send("turn.wait", {"conversation": conversation, "or_request": True})

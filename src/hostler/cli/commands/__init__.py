@@ -6,18 +6,21 @@ from io import TextIOWrapper
 
 import click
 
-from hostler.cli.commands import conversations, daemon, requests, setup, turns
+from hostler.cli.commands import branches, conversations, daemon, requests, setup, turns
 from hostler.cli.commands.parameters import COMPLETE_VARIABLE
 from hostler.model.errors import Misuse
 from hostler.version import __version__
 
 SECTIONS = {
-    "Work with an agent": [turns.run, turns.send, turns.attach, turns.wait, turns.stop],
+    "Work with an agent": [turns.run, turns.send, turns.attach, turns.wait, turns.stop, turns.queue, turns.withdraw],
     "Answer its requests": [requests.requests, requests.allow, requests.deny, requests.answer],
+    "Branch out": [branches.fork, branches.import_, branches.subagents, branches.adopt],
     "Look after conversations": [
         conversations.ls,
         conversations.show,
         conversations.logs,
+        conversations.usage,
+        turns.compact,
         conversations.archive,
         conversations.rm,
     ],

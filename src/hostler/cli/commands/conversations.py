@@ -1,6 +1,8 @@
-"""`ls`, `show`, `logs`, `archive` and `rm`."""
+"""`ls`, `show`, `logs`, `usage`, `archive` and `rm`."""
 
 import sys
+from datetime import datetime
+from typing import Literal
 
 import click
 import msgspec
@@ -8,13 +10,17 @@ import msgspec
 from hostler import protocol
 from hostler.cli import queries, wording
 from hostler.cli.commands.parameters import conversation_argument, events_json_option, json_option
+from hostler.cli.names import complete
 from hostler.cli.screen import Cell, Screen, Style, tell
 from hostler.cli.transcript import Transcript
 from hostler.cli.watch import Watch
 from hostler.client.blocking import Client, Stream
+from hostler.client.caller import environment
 from hostler.home import Home
+from hostler.model.events import Spend
 from hostler.model.views import ConversationInfo, State
 
+_GROUPS: tuple[Literal["day", "agent", "workspace"], ...] = ("day", "agent", "workspace")
 _STATES: dict[State, Style] = {"idle": "", "running": "green", "waiting": "yellow"}
 
 
@@ -50,32 +56,68 @@ def show(conversation: str, as_json: bool) -> None:
         "state": _state(info),
         "agent": info.agent + (" (its process is running)" if info.live else ""),
         "model": info.model,
+        "mode": info.mode,
+        "effort": info.effort,
         "login": info.login,
         "workspace": wording.tilde(info.cwd),
         "sandbox": info.sandbox,
         "approve": info.approve,
         "turns": str(info.turns),
+        "queued": wording.plural(info.queued, "prompt") if info.queued else None,
         "usage": " · ".join(wording.spend(info.usage)),
         "session": info.session,
+        "origin": info.origin,
         "created": wording.age(info.created),
         "active": wording.age(info.updated),
     }
     with Screen(sys.stdout) as screen:
         screen.table((), [((name, "dim"), value) for name, value in facts.items() if value])
+        if info.terminal:
+            screen.gap()
+            screen.say("To go on in the agent's own terminal:", "dim")
+            screen.advise(info.terminal)
 
 
 @click.command()
 @conversation_argument
 @click.option("-f", "--follow", is_flag=True, help="Go on with new events. Ctrl-C leaves the turn running.")
 @click.option("--after", type=click.IntRange(0, 2**32 - 1), default=0, metavar="SEQ", help="Skip up to this event.")
+@click.option("--subagent", metavar="SUBAGENT", help="Print this subagent's own timeline.")
 @events_json_option
-def logs(conversation: str, follow: bool, after: int, as_json: bool) -> None:
+def logs(conversation: str, follow: bool, after: int, subagent: str | None, as_json: bool) -> None:
     """Print a conversation's history."""
     home = Home()
     with Client(home) as client:
         info = client.call(protocol.Show(conversation))
+        if subagent is not None:
+            known = [each.subagent or "" for each in client.call(protocol.ListSubagents(info.id))]
+            subagent = complete(subagent, known, "subagent", f"hostler subagents {info.id}")
     with Stream(home, info.id, after, follow=follow) as stream, Screen(sys.stderr if as_json else sys.stdout) as screen:
-        Watch(home, info, Transcript(screen, info.cwd), as_json=as_json, asks=False).follow(stream)
+        Watch(home, info, Transcript(screen, info.cwd, subagent=subagent), as_json=as_json, asks=False).follow(stream)
+
+
+@click.command()
+@click.option(
+    "--by", type=click.Choice(_GROUPS, case_sensitive=False), multiple=True, help="Repeat for more. The default is all."
+)
+@click.option("--since", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="The first day to count.")
+@json_option
+def usage(by: tuple[str, ...], since: datetime | None, as_json: bool) -> None:
+    """Sum up tokens and cost by day, agent and workspace."""
+    groups = tuple(group for group in _GROUPS if group in by or not by)
+    with Client(Home()) as client:
+        report = client.call(protocol.ReportUsage(groups, since.date() if since else None))
+    if as_json:
+        queries.print_json(msgspec.json.encode(report))
+    elif report:
+        rows = [[*(wording.tilde(getattr(r, group)) for group in groups), *_spent(r.turns, r.usage)] for r in report]
+        if len(report) > 1:
+            total = _spent(sum(row.turns for row in report), sum((row.usage for row in report), Spend()))
+            rows.append(["total", *[""] * (len(groups) - 1), *total])
+        with Screen(sys.stdout) as screen:
+            screen.table((*map(str.upper, groups), "TURNS", "INPUT", "CACHED", "OUTPUT", "COST"), rows)
+    else:
+        tell("Nothing has been spent.")
 
 
 @click.command()
@@ -85,7 +127,7 @@ def archive(conversation: str, undo: bool) -> None:
     """Stop a conversation and hide it, keeping its history."""
     with Client(Home()) as client:
         name = client.call(protocol.Show(conversation)).id
-        client.call(protocol.Archive(name, archived=not undo))
+        client.call(protocol.Archive(name, not undo, environment()))
     tell(f"Restored {name}." if undo else f"Archived {name}. To bring it back: hostler archive --undo {name}")
 
 
@@ -106,6 +148,11 @@ def _row(info: ConversationInfo) -> list[Cell]:
     place = wording.tilde(info.cwd)
     place = place if len(place) <= 24 else "…" + place[-23:]
     return [(info.id, "bold"), info.agent, _state(info), str(info.turns), wording.age(info.updated), place, info.title]
+
+
+def _spent(turns: int, spend: Spend) -> list[str]:
+    tokens = map(wording.count, (spend.input_tokens, spend.cached_input_tokens, spend.output_tokens))
+    return [str(turns), *tokens, "-" if spend.cost_usd is None else wording.money(spend.cost_usd)]
 
 
 def _state(info: ConversationInfo) -> Cell:

@@ -1,13 +1,14 @@
 """Arguments and options that several commands share, and what the shell offers for them."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from hostler import protocol
 from hostler.cli import wording
 from hostler.cli.cells import clip
+from hostler.cli.names import agent_roster, check_agent
 from hostler.cli.text import one_line
 from hostler.client.blocking import Client
 from hostler.home import Home
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 COMPLETE_VARIABLE = "_HOSTLER_COMPLETE"
+TURN = click.IntRange(1, 2**32 - 1)
 
+F = TypeVar("F", bound=Callable[..., Any])
 Completer = Callable[[click.Context, click.Parameter, str], "list[CompletionItem]"]
 
 
@@ -50,11 +53,20 @@ def request_ids() -> dict[str, str]:
 
 @_completer
 def agent_names() -> dict[str, str]:
-    from hostler.cli.inventory import open_catalog
-
-    return dict.fromkeys(open_catalog().names(), "")
+    return dict.fromkeys(agent_roster(), "")
 
 
+def known_agent(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not context.resilient_parsing:
+        check_agent(name)
+    return name
+
+
+def agent_option(help: str) -> Callable[[F], F]:
+    return click.option("-a", "--agent", metavar="NAME", callback=known_agent, shell_complete=agent_names, help=help)
+
+
+agent_argument = click.argument("name", callback=known_agent, shell_complete=agent_names)
 conversation_argument = click.argument("conversation", metavar="ID", shell_complete=conversation_ids)
 request_argument = click.argument("request", shell_complete=request_ids)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -5,18 +5,30 @@ import sys
 import click
 import msgspec
 
+from hostler import protocol
 from hostler.cli import FAILED, wording
-from hostler.cli.commands.parameters import COMPLETE_VARIABLE, agent_names, json_option
+from hostler.cli.commands.parameters import COMPLETE_VARIABLE, agent_argument, agent_option, json_option
 from hostler.cli.queries import print_json
 from hostler.cli.screen import Cell, Screen
+from hostler.client.blocking import Client
+from hostler.client.caller import environment
+from hostler.home import Home
 
 
-@click.group(invoke_without_command=True)
+class _Agents(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """A word that is no command is an agent's name."""
+        return super().resolve_command(ctx, args) if args[0] in self.commands else ("", offer, args)
+
+
+@click.group(cls=_Agents, invoke_without_command=True, subcommand_metavar="[NAME | install NAME]")
 @json_option
 @click.pass_context
 def agents(context: click.Context, as_json: bool) -> None:
-    """List the agents and their logins, or install one."""
-    if context.invoked_subcommand:
+    """List the agents, show what one offers, or install one."""
+    if context.invoked_subcommand is not None:
         return
     from hostler.cli.inventory import open_catalog, survey
 
@@ -38,8 +50,39 @@ def agents(context: click.Context, as_json: bool) -> None:
             screen.advise(problem, mark="!", mark_style="yellow")
 
 
+@click.command()
+@agent_argument
+@json_option
+@click.pass_context
+def offer(context: click.Context, name: str, as_json: bool) -> None:
+    """Show an agent's models, efforts, modes and features."""
+    with Client(Home()) as client:
+        offered = client.call(protocol.ReadOffer(name, environment=environment()))
+    if as_json or (context.parent and context.parent.params["as_json"]):
+        print_json(msgspec.json.encode(offered, order="deterministic"))
+        return
+    models: list[list[Cell]] = [
+        [
+            (model.id, "bold"),
+            model.label + (" (default)" if model.default else ""),
+            wording.count(model.context_window) if model.context_window else "-",
+            ", ".join(model.efforts),
+        ]
+        for model in offered.models
+    ]
+    modes: list[list[Cell]] = [[(mode.id, "bold"), mode.description or mode.label] for mode in offered.modes]
+    with Screen(sys.stdout) as screen:
+        if models:
+            screen.table(("MODEL", "NAME", "CONTEXT", "EFFORTS"), models)
+            screen.gap()
+        if modes:
+            screen.table(("MODE", "DESCRIPTION"), modes, clip_last=True)
+            screen.gap()
+        screen.table(("FEATURES",), [[", ".join(sorted(offered.features)) or "none"]])
+
+
 @agents.command()
-@click.argument("name", shell_complete=agent_names)
+@agent_argument
 @click.option(
     "--version", metavar="VERSION", help="Such as latest. The default is the one that hostler is tested with."
 )
@@ -71,7 +114,7 @@ def doctor() -> int:
 
 
 @click.command()
-@click.option("-a", "--agent", metavar="NAME", shell_complete=agent_names, help="claude, codex or opencode.")
+@agent_option("claude, codex or opencode.")
 def demo(agent: str | None) -> int:
     """Watch a real agent fix a failing test. Needs no login.
 

@@ -1,0 +1,156 @@
+"""The options that make a conversation's settings, and those that go with a prompt."""
+
+import os
+from collections.abc import Callable
+from typing import Any, get_args
+
+import click
+
+from hostler.cli import files
+from hostler.cli.commands.parameters import F, agent_names, agent_option, known_agent
+from hostler.cli.prompt import read_prompt
+from hostler.model.errors import Misuse
+from hostler.model.prompts import Prompt
+from hostler.model.settings import Approve, Limits, Sandbox, Settings
+
+DEFAULTS = Settings()
+
+_FILE = click.Path(dir_okay=False)
+
+
+def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _absolute(context: click.Context, parameter: click.Parameter, directory: str) -> str:
+    try:
+        return os.path.abspath(directory)
+    except FileNotFoundError:
+        raise Misuse("The current directory has been deleted. Change to another, or name one with -C.") from None
+
+
+def _positive(context: click.Context, parameter: click.Parameter, amount: float | None) -> float | None:
+    if amount is not None and not 0 < amount < 1e15:
+        raise click.BadParameter(f"{amount} is no limit that can be reached. Give a number above 0.")
+    return amount
+
+
+def _tools(context: click.Context, parameter: click.Parameter, tools: tuple[str, ...]) -> tuple[str, ...]:
+    for tool in tools:
+        if not all(tool.partition(".")):
+            raise click.BadParameter(f"Write {tool!r} as SERVER.TOOL, such as docs.search.")
+    return tools
+
+
+def _wait_or_agent(context: click.Context, parameter: click.Parameter, choice: str | None) -> str | None:
+    return choice if choice and choice.lower() == "wait" else known_agent(context, parameter, choice)
+
+
+def _limits(prefix: str, stop: str) -> Callable[[F], F]:
+    return _together(
+        click.option(f"--{prefix}-seconds", type=float, metavar="N", callback=_positive, help=f"{stop} this long."),
+        click.option(f"--{prefix}-tokens", type=int, metavar="N", callback=_positive, help=f"{stop} this many tokens."),
+        click.option(f"--{prefix}-cost", type=float, metavar="USD", callback=_positive, help=f"{stop} this cost."),
+    )
+
+
+def changeable_options(command: F) -> F:
+    """What `changes_of` takes."""
+    return _together(
+        click.option("-m", "--model", metavar="NAME", help="The model. `hostler agents NAME` lists them."),
+        click.option("--mode", metavar="NAME", help="The agent's own mode, such as plan."),
+        click.option("--effort", metavar="LEVEL", help="How hard the model reasons, such as low or high."),
+        _limits("max", "Stop each turn after"),
+        _limits("budget", "Stop the whole conversation after"),
+    )(command)
+
+
+def settings_options(command: F) -> F:
+    """`cwd`, and what `settings_of` takes."""
+    return _together(
+        agent_option("claude, codex, opencode or your own."),
+        click.option(
+            "-C",
+            "--cwd",
+            type=click.Path(exists=True, file_okay=False),
+            default=".",
+            callback=_absolute,
+            help="The workspace.",
+        ),
+        click.option(
+            "--approve",
+            type=click.Choice(get_args(Approve), case_sensitive=False),
+            default=DEFAULTS.approve,
+            show_default=True,
+            help="What happens when the agent asks for permission.",
+        ),
+        click.option(
+            "--sandbox",
+            type=click.Choice(get_args(Sandbox), case_sensitive=False),
+            default=DEFAULTS.sandbox,
+            show_default=True,
+            help="What the agent may write to.",
+        ),
+        click.option("--trust", is_flag=True, help="Load the workspace's own hooks, plugins and MCP servers."),
+        changeable_options,
+        click.option(
+            "--on-usage-limit",
+            metavar="wait|AGENT",
+            callback=_wait_or_agent,
+            shell_complete=agent_names,
+            help="At a usage limit, go on when it resets, or with another agent.",
+        ),
+        click.option("--instructions", metavar="TEXT", help="Add this to the agent's system prompt."),
+        click.option("--instructions-file", type=_FILE, help="Add this file to the agent's system prompt."),
+        click.option("--mcp-config", type=_FILE, multiple=True, help="Add the `mcpServers` of this JSON file."),
+        click.option(
+            "--allow-tool",
+            "allowed_tools",
+            metavar="SERVER.TOOL",
+            multiple=True,
+            callback=_tools,
+            help="Let this MCP tool run unasked.",
+        ),
+    )(command)
+
+
+def prompt_options(command: F) -> F:
+    """What `prompt_of` takes."""
+    return _together(
+        click.argument("prompt"),
+        click.option("--attach", type=_FILE, multiple=True, help="Send this image or file along. Repeat for more."),
+        click.option("--output-schema", type=_FILE, help="Have the answer be JSON that fits this JSON schema."),
+    )(command)
+
+
+def changes_of(**given: Any) -> dict[str, Any]:
+    """The settings that were given, with the limits gathered."""
+    for name, prefix in ("turn_limits", "max"), ("limits", "budget"):
+        seconds, tokens, cost = (given.pop(f"{prefix}_{unit}") for unit in ("seconds", "tokens", "cost"))
+        if seconds or tokens or cost:
+            given[name] = Limits(seconds=seconds, tokens=tokens, cost_usd=cost)
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def settings_of(
+    instructions: str | None, instructions_file: str | None, mcp_config: tuple[str, ...], **given: Any
+) -> Settings:
+    from_file = None if instructions_file is None else files.read_text(instructions_file).strip()
+    return Settings(
+        instructions="\n\n".join(filter(None, (from_file, instructions))),
+        mcp_servers={name: server for path in mcp_config for name, server in files.read_mcp_servers(path).items()},
+        **changes_of(**given),
+    )
+
+
+def prompt_of(prompt: str, attach: tuple[str, ...], output_schema: str | None) -> Prompt:
+    from hostler.client.attachments import read_attachment
+
+    schema = None if output_schema is None else files.read_object(output_schema)
+    attachments = tuple(map(read_attachment, attach))
+    return Prompt(read_prompt(prompt), attachments, output=schema)
