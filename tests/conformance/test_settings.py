@@ -4,7 +4,7 @@ import pytest
 
 from hostler import events
 from hostler.model.catalog import Feature
-from hostler.testing import Tokens
+from hostler.testing import Gate, Tokens
 from support import among, of, play, processes, stored
 
 EFFORT = {
@@ -88,3 +88,25 @@ async def test_a_compaction_is_a_turn_whose_summary_replaces_the_history_but_not
     assert "gist" not in "".join(
         each.text for each in of(events.TextDelta | events.UserMessage, await stored(conversation))
     )
+
+
+async def test_a_compaction_that_is_cut_short_loses_no_history_and_swallows_no_prompt(begin, model, kill_agent):
+    conversation = await begin()
+    await play(conversation, "Remember the heron")
+    await play(conversation, "Remember the stork")
+
+    async def kill():
+        kill_agent()
+
+    for end, status in (conversation.stop, "stopped"), (kill, "failed"):
+        model.script(["<summary>Half a gist", gate := Gate()])
+        turn = await conversation.compact()
+        await gate.reached()
+        await end()
+        assert (await turn.result()).status == status
+
+        log = await play(conversation, "Which birds?")
+
+        assert (log[-1].text, model.requests[-1].prompt) == ("ok", "Which birds?")
+        assert of(events.Compaction | events.Notice, log) == []
+        assert among(model.requests[-1].text, "the heron", "Half a gist") == ["the heron"]

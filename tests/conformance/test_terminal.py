@@ -24,7 +24,7 @@ async def in_the_terminal(agent, cwd, *arguments):
     assert done.returncode == 0, done.stderr
 
 
-async def test_a_session_of_the_terminal_is_imported_continued_archived_and_taken_back(host, model, home, agent):
+async def test_a_session_of_the_terminal_is_imported_forked_archived_and_taken_back(host, model, home, agent):
     opening = [Think("Hm."), "Looking.", Shell("echo heron | tr a-z A-Z")]
     model.script(opening, Delegate("Look closer"), "The child's answer", "A fine bird.")
     await in_the_terminal(agent, home.workspace, "Birdwatch")
@@ -32,7 +32,7 @@ async def test_a_session_of_the_terminal_is_imported_continued_archived_and_take
 
     [session] = await workspace.sessions(agent)
     assert session.cwd == str(home.workspace)
-    conversation = await workspace.import_session(agent, session.id)
+    conversation = await workspace.import_session(agent, session.id, instructions="Speak in verse")
 
     assert (len(model.requests), processes()) == (4, [])
     log = await stored(conversation)
@@ -54,11 +54,21 @@ async def test_a_session_of_the_terminal_is_imported_continued_archived_and_take
     said = ["Birdwatch", "A fine bird.", "Remember the stork"]
     assert of(events.Notice, await play(conversation, said[-1])) == []
     assert among(model.requests[-1].text, *said) == said
+    assert model.requests[-1].text.count("Speak in verse") == 1
+
+    fork = await conversation.fork(at=1)
+    assert of(events.Notice, await play(fork, "Aside")) == []
+    assert among(model.requests[-1].text, *said) == said[:2]
+    assert model.requests[-1].text.count("Speak in verse") == 1
+    await fork.remove()
 
     await conversation.archive()
     assert (await host.conversations(), processes()) == ([], [])
     with pytest.raises(hostler.Closed, match="archived"):
         await conversation.send("Anyone there?")
+    await play(fork := await conversation.fork(), "Aside")
+    assert among(model.requests[-1].text, *said) == said
+    await fork.remove()
     await conversation.archive(False)
     said.append("Remember the egret")
     await play(conversation, said[-1])
