@@ -18,7 +18,7 @@ async def measure(rows: list[str], agents: list[str], repeats: int | None) -> li
     async with open_stage() as stage:
         for name in rows:
             row, default_repeats = ROWS[name]
-            for agent in agents[:1] if name == "ls" else agents:  # a listing runs no agent
+            for agent in agents[:1] if name in ("ls", "long-fork") else agents:  # these two run no agent
                 print(f"Measuring {name} with {agent}", file=sys.stderr)
                 results += await row(stage, agent, repeats or default_repeats)
     return results

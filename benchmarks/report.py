@@ -17,27 +17,40 @@ from hostler.version import __version__
 
 @dataclass
 class Result:
-    """`limit` bounds hostler's figure: as a multiple of the figure of `against`, or else in `unit`."""
+    """`limit` bounds hostler's figure: as a multiple of the figure of `against`, or else in `unit`.
+
+    It may also be `slack` above the figure of `against`, if that is more.
+    """
 
     row: str
     agent: str
     figures: Mapping[str, float]
     unit: str
-    limit: float
+    limit: float | None = None
     against: str | None = None
+    slack: float = 0
 
     @property
     def ratio(self) -> float | None:
         return self.figures[HOSTLER] / self.figures[self.against] if self.against else None
 
     @property
-    def met(self) -> bool:
-        return self.figures[HOSTLER] <= self.limit * (self.figures[self.against] if self.against else 1)
+    def met(self) -> bool | None:
+        if self.limit is None:
+            return None
+        if not self.against:
+            return self.figures[HOSTLER] <= self.limit
+        other = self.figures[self.against]
+        return self.figures[HOSTLER] <= max(self.limit * other, other + self.slack)
 
     def cells(self) -> list[str]:
         figures = [self._amount(self.figures[name]) if name in self.figures else "" for name in CONTENDERS]
+        if self.limit is None:
+            return [self.row, self.agent, *figures, "", "", ""]
         ratio = f"{self.ratio:.2f}" if self.against else ""
         target = f"{self.limit}x {self.against}" if self.against else self._amount(self.limit)
+        if self.slack:
+            target += f", or {self._amount(self.slack)} more"
         return [self.row, self.agent, *figures, ratio, target, "met" if self.met else "**not met**"]
 
     def _amount(self, figure: float) -> str:

@@ -6,20 +6,21 @@ import sys
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, TypeVar
 
+from benchmarks import growth
 from benchmarks.report import Result
 from benchmarks.script import BURST_WORDS
-from benchmarks.stage import BARE, CONTENDERS, HOSTLER, SANDBOX_AGENT, SDK, Runner, Stage
+from benchmarks.stage import BARE, CONTENDERS, HOSTLER, MIB, SANDBOX_AGENT, SDK, Runner, Stage
 
 T = TypeVar("T")
 
 SETTLE_SECONDS = 0.1  # an agent works on for a moment after its turn, which must not slow the next contender
 STORED_CONVERSATIONS = 36
 LIVE_CONVERSATIONS = 8
-MIB = 2**20
 
 
 async def latency(stage: Stage, agent: str, repeats: int) -> list[Result]:
@@ -77,6 +78,15 @@ async def new(stage: Stage, agent: str, repeats: int) -> list[Result]:
         ]
 
 
+async def step(title: str, name: str, stage: Stage, agent: str, repeats: int) -> list[Result]:
+    async with _runners(stage, agent, [HOSTLER, BARE]) as runners:
+        for runner in runners.values():
+            await runner.client.call("begin", name == "tool")
+            await runner.client.call(name)  # unmeasured: it warms the step, and leaves `resume` with no process
+        seconds = await _interleave(runners, repeats, lambda runner: runner.client.call(name), settle=0.05)
+    return [Result(title, agent, _medians(seconds), "ms", 1.25, BARE, slack=2)]
+
+
 async def one_shot(stage: Stage, agent: str, repeats: int) -> list[Result]:
     async with _runners(stage, agent, [HOSTLER, SDK]) as runners:
         seconds = await _interleave(runners, repeats, lambda runner: runner.client.call("one_shot"))
@@ -111,14 +121,23 @@ async def memory(stage: Stage, agent: str, repeats: int) -> list[Result]:
     ]
 
 
-ROWS = {  # with the default number of repeats
+Row = Callable[[Stage, str, int], Awaitable[list[Result]]]
+
+ROWS: dict[str, tuple[Row, int]] = {  # with the default number of repeats
     "latency": (latency, 8),
     "burst": (burst, 8),
     "warm": (warm, 48),
     "new": (new, 16),
+    "steer": (partial(step, "Steer, until the model has it", "steer"), 20),
+    "stop": (partial(step, "Stop, until the turn has ended", "stop"), 20),
+    "fork": (partial(step, "Fork and a first turn", "fork"), 12),
+    "resume": (partial(step, "Resume and a turn", "resume"), 12),
+    "tool": (partial(step, "Python tool call", "tool"), 20),
     "one-shot": (one_shot, 8),
     "ls": (ls, 40),
     "memory": (memory, 1),
+    "import": (growth.importing, 1),
+    "long-fork": (growth.long_fork, 1),
 }
 
 

@@ -1,7 +1,15 @@
 """The prompts that the model knows, and its answers."""
 
 SHORT, PACED, BURST = "Say ok.", "Speak slowly.", "Speak fast."
+HOLD, STEER, CALL = "Begin, and wait.", "Say when you heard this.", "Call the tool."
 
 SHORT_ANSWER = "ok"
 PACED_DELTAS, PACE_SECONDS = 40, 0.01
 BURST_WORDS = [f"w{number} " for number in range(20_000)]
+
+CODEX_TOOL_MODEL = "gpt-5.5"  # the default model reaches a dynamic tool only through JavaScript, which would slow bare
+
+
+def echo(text: str) -> str:
+    """Give the text back."""
+    return text

@@ -23,6 +23,7 @@ from hostler.testing import IsolatedHome
 
 HOSTLER, BARE, SANDBOX_AGENT, SDK = CONTENDERS = "hostler", "bare", "sandbox-agent", "SDK"
 PATIENCE_SECONDS = 90
+MIB = 2**20
 
 
 class Child:
@@ -31,7 +32,7 @@ class Child:
         self._process = process
         self._events = process.events()
 
-    async def call(self, method: str, *arguments: str) -> Any:
+    async def call(self, method: str, *arguments: object) -> Any:
         self._process.write(json.dumps([method, *arguments]).encode() + b"\n")
         return json.loads(await self.line())
 
@@ -67,6 +68,14 @@ class Runner:
     def pss_bytes(self) -> int:
         return sum(process.memory_full_info().pss for process in self._host_processes())
 
+    def reset_peak(self) -> int:
+        """Start the host's peak anew, at its present size, and give that."""
+        Path(f"/proc/{self.host}/clear_refs").write_text("5")
+        return self.peak_bytes()
+
+    def peak_bytes(self) -> int:
+        return int(Path(f"/proc/{self.host}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+
     def _host_processes(self) -> Iterator[psutil.Process]:
         """The host and all below it, down to the agents."""
         found = [psutil.Process(self.host)] if self.host else []
@@ -83,11 +92,11 @@ class Stage:
     model_url: str
 
     @asynccontextmanager
-    async def runner(self, contender: str, agent: str) -> AsyncIterator[Runner]:
-        """In a new home, where one conversation has come and gone to warm the agent's state."""
+    async def runner(self, contender: str, agent: str, home: IsolatedHome | None = None) -> AsyncIterator[Runner]:
+        """In `home` or a new one, where one conversation has come and gone to warm the agent's state."""
         modules = {HOSTLER: "daemon", BARE: "bare", SANDBOX_AGENT: "sandbox_agent", SDK: f"{agent}_sdk"}
         python = str(SDK_PYTHON) if contender == SDK else sys.executable
-        home = IsolatedHome(Path(tempfile.mkdtemp(dir=self.root)), self.model_url, [AGENTS / ".bin"])
+        home = home or IsolatedHome(Path(tempfile.mkdtemp(dir=self.root)), self.model_url, [AGENTS / ".bin"])
         argv = [python, "-m", "benchmarks.client", modules[contender], agent, str(home.workspace)]
         async with _child(f"{contender} with {agent}", argv, home.env) as client:
             runner = Runner(client, home, json.loads(await client.line()))
