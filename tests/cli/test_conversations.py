@@ -182,6 +182,7 @@ def test_waiting_for_a_usage_limit_to_reset_can_time_out_and_be_stopped(cli, mod
         ("--mcp-config", '{"mcpServers": {},}', "line 1 column"),
         ("--mcp-config", '{"mcpServers": {"a": {"url": "${UNSET}"}}}', "UNSET"),
         ("--mcp-config", '{"mcpServers": {"a b": {"command": "x"}}}', "'a b'"),
+        ("--output-schema", '{"minimum": NaN}', "NaN"),
         ("--output-schema", '{"type": "thing"}', "not a JSON schema"),
     ],
 )
@@ -189,6 +190,11 @@ def test_a_bad_file_is_misuse_and_leaves_no_conversation(cli, home, option, cont
     (home.workspace / "file.json").write_text(content)
     assert says in cli("run", "Go", "-a", "codex", option, "file.json", code=2).stderr
     assert not (home.hostler_home / "store.db").exists() or cli.json("ls") == []
+
+
+def test_a_turn_that_failed_for_misuse_is_not_offered_for_continuing(cli):
+    said = cli("run", "Go", "-a", "codex", "--mode", "nonsense", code=1).stderr
+    assert ("nonsense" in said, "Continue:" in said) == (True, False)
 
 
 def test_a_deleted_current_directory_names_the_option(home):

@@ -47,7 +47,7 @@ def read_text(path: str) -> str:
 
 def read_object(path: str) -> dict[str, Any]:
     try:
-        document = json.loads(read_text(path))
+        document = json.loads(read_text(path), parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:
         raise Misuse(f"{path} is not JSON: {error}. JSON takes no comments and no trailing commas.") from None
     if not isinstance(document, dict):
@@ -68,6 +68,10 @@ def read_mcp_servers(path: str) -> dict[str, McpServer]:
         except (msgspec.ValidationError, Misuse) as error:
             raise Misuse(f"The MCP server {name!r} in {path} cannot be used. {error}.") from None
     return servers
+
+
+def _refuse_constant(word: str) -> None:
+    raise ValueError(f"{word} is not a number")
 
 
 def _checked_name(name: str) -> str:

@@ -15,7 +15,7 @@ from hostler.client.blocking import Client, Stream
 from hostler.client.caller import environment
 from hostler.home import Home
 from hostler.model import events
-from hostler.model.errors import Misuse, TurnNotRunning, from_code
+from hostler.model.errors import Misuse, TurnNotRunning, Unsupported, from_code
 from hostler.model.prompts import Prompt
 from hostler.model.settings import Settings
 from hostler.model.views import ConversationInfo
@@ -44,7 +44,7 @@ def take_turn(
         ended = _follow(client.home, watch, sent, own=not steered)
         if as_json and ended.error:
             screen.say(ended.error.message, mark="✗", mark_style="red")
-        elif not as_json and not (ended.error and isinstance(from_code(ended.error.code, ""), Misuse)):
+        elif not as_json and not _would_fail_again(ended.error):
             screen.say(f'Continue: hostler send {info.id} "…"', "dim")
     if not as_json:
         pipe_answer(ended, structured=prompt.output is not None)
@@ -80,6 +80,10 @@ def pipe_answer(ended: events.TurnEnded, *, structured: bool = False) -> None:
             print_json(msgspec.json.encode(ended.output))
     elif ended.text:
         write_stdout(defuse(ended.text).removesuffix("\n").encode() + b"\n")
+
+
+def _would_fail_again(error: events.Failure | None) -> bool:
+    return error is not None and isinstance(from_code(error.code, error.message), Misuse | Unsupported)
 
 
 def _steer(client: Client, info: ConversationInfo, prompt: Prompt) -> protocol.Sent | None:

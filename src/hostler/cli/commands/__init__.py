@@ -63,5 +63,5 @@ def dispatch(words: list[str]) -> int:
         error.show()
         return error.exit_code
     except click.UsageError as error:
-        command = error.ctx.command_path if error.ctx else "hostler"
+        command = error.ctx.command_path.strip() if error.ctx else "hostler"
         raise Misuse(f"{error.format_message()}\nRun `{command} --help` to see what it takes.") from None

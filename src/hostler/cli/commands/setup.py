@@ -1,6 +1,7 @@
 """`agents`, `doctor`, `demo` and `completion`."""
 
 import sys
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
@@ -14,6 +15,9 @@ from hostler.client.blocking import Client
 from hostler.client.caller import environment
 from hostler.home import Home
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 
 class _Agents(click.Group):
     def resolve_command(
@@ -21,6 +25,9 @@ class _Agents(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         """A word that is no command is an agent's name."""
         return super().resolve_command(ctx, args) if args[0] in self.commands else ("", offer, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        return [*offer.params[0].shell_complete(ctx, incomplete), *super().shell_complete(ctx, incomplete)]
 
 
 @click.group(cls=_Agents, invoke_without_command=True, subcommand_metavar="[NAME | install NAME]")
