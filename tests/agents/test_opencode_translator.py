@@ -12,7 +12,7 @@ from hostler.agents.opencode import frames
 from hostler.agents.opencode.timeline import Terms
 from hostler.agents.opencode.tools import McpNames
 from hostler.agents.opencode.translator import Translator
-from hostler.agents.signals import Asked, Finished, Spent, Withdrawn, Woke
+from hostler.agents.signals import Asked, Background, Finished, Spent, Withdrawn, Woke
 from hostler.model import details
 from hostler.model.events import (
     Compaction,
@@ -380,6 +380,15 @@ def test_a_subagent_can_fail_after_completing_and_come_back_after_its_removal():
     gone = [event("session.error", "ses_C", error=REFUSED), event("session.deleted", "ses_C")]
     statuses = [signal.status for signal in feed(idle(), born(), *work, *gone, born()) if signal.status]
     assert statuses == ["running", "completed", "failed", "removed", "running"]
+
+
+@pytest.mark.parametrize("after", [[echo("msg_R", at=2), BUSY], [HEARTBEAT, HEARTBEAT]])
+def test_the_process_is_kept_until_a_background_subagents_answer_wakes_its_parent(after):
+    translator = prompted()
+    work = [assistant("msg_D", "ses_C"), closed("msg_D", session="ses_C", finish="stop")]
+    feed(translator, *BEGIN, task(), born(), *END, *work)
+    assert feed(translator, status("idle", "ses_C"), after[0]) == [Background(True), update(status="completed")]
+    assert feed(translator, after[1])[-1] == Background(False)
 
 
 def test_a_stop_ends_a_subagent_that_had_yet_to_begin():
