@@ -147,12 +147,12 @@ def test_files_instructions_mcp_servers_and_a_schema_reach_the_agent(cli, model,
     assert cli("send", name, "Again", "--output-schema", "schema.json", code=1).stdout == ""
 
 
-def test_a_budget_stops_the_turn_until_it_is_raised(cli, model):
+def test_a_budget_stops_the_turn_and_raising_one_keeps_the_others(cli, model):
     model.script([Shell("true"), Tokens(input=500)])
     stopped = cli("run", "Go", "-a", "codex", "--approve", "auto", "--budget-tokens", "100", code=1)
     assert "limit of 100 tokens" in stopped.stderr
     name = cli.json("ls")[0]["id"]
-    assert "limit of 100 tokens" in cli("send", name, "More", code=1).stderr
+    assert "limit of 100 tokens" in cli("send", name, "More", "--budget-seconds", "999", code=1).stderr
     model.script([Gate()])
     timed = cli("send", name, "More", "--budget-tokens", "9999", "--max-seconds", "0.2", code=1)
     assert "limit of 0.2 s" in timed.stderr

@@ -88,6 +88,8 @@ class Core:
             effort=record.settings.effort,
             approve=record.settings.approve,
             sandbox=record.settings.sandbox,
+            turn_limits=record.settings.turn_limits,
+            limits=record.settings.limits,
             login=record.login,
             session=record.session,
             terminal=terminal,

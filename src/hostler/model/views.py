@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from hostler.model.details import Questions, ToolDetail
 from hostler.model.events import RequestKind, Spend
-from hostler.model.settings import Approve, Sandbox
+from hostler.model.settings import Approve, Limits, Sandbox
 
 State = Literal["idle", "running", "waiting"]
 
@@ -25,6 +25,8 @@ class ConversationInfo(Struct, frozen=True, kw_only=True):
     effort: str | None
     approve: Approve
     sandbox: Sandbox
+    turn_limits: Limits
+    limits: Limits
     login: str | None  # the kind of credential that the agent was last started with, never its value
     session: str | None  # the agent's own id for this conversation
     terminal: str | None  # the shell command that continues it in the agent's own terminal

@@ -12,6 +12,7 @@ from hostler.cli.prompt import read_prompt
 from hostler.model.errors import Misuse
 from hostler.model.prompts import Prompt
 from hostler.model.settings import Approve, Limits, Sandbox, Settings
+from hostler.model.views import ConversationInfo
 
 DEFAULTS = Settings()
 
@@ -128,12 +129,15 @@ def prompt_options(command: F) -> F:
     )(command)
 
 
-def changes_of(**given: Any) -> dict[str, Any]:
-    """The settings that were given, with the limits gathered."""
+def changes_of(now: Settings | ConversationInfo, /, **given: Any) -> dict[str, Any]:
+    """The settings that were given, with the limits laid over those that hold `now`."""
     for name, prefix in ("turn_limits", "max"), ("limits", "budget"):
         seconds, tokens, cost = (given.pop(f"{prefix}_{unit}") for unit in ("seconds", "tokens", "cost"))
         if seconds or tokens or cost:
-            given[name] = Limits(seconds=seconds, tokens=tokens, cost_usd=cost)
+            old: Limits = getattr(now, name)
+            given[name] = Limits(
+                seconds=seconds or old.seconds, tokens=tokens or old.tokens, cost_usd=cost or old.cost_usd
+            )
     return {name: value for name, value in given.items() if value is not None}
 
 
@@ -144,7 +148,7 @@ def settings_of(
     return Settings(
         instructions="\n\n".join(filter(None, (from_file, instructions))),
         mcp_servers={name: server for path in mcp_config for name, server in files.read_mcp_servers(path).items()},
-        **changes_of(**given),
+        **changes_of(DEFAULTS, **given),
     )
 
 

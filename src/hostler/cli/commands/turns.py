@@ -80,13 +80,14 @@ def send(
     A PROMPT of - is read from stdin. It is queued if a turn is running. Ctrl-C stops the turn.
 
     A model, mode, effort or limit holds from now on. `default` gives a model, mode or effort back to the agent.
-    The --max options replace all earlier ones, as do the --budget options.
     """
     if steer and output_schema is not None:
         raise Misuse("A steer cannot change what its turn answers with. Leave out --steer or --output-schema.")
-    message, changes = prompt_of(prompt, attach, output_schema), changes_of(**given)
+    message = prompt_of(prompt, attach, output_schema)
     with Client(Home()) as client:
-        info = client.call(protocol.Configure(conversation, **changes) if changes else protocol.Show(conversation))
+        info = client.call(protocol.Show(conversation))
+        if changes := changes_of(info, **given):
+            info = client.call(protocol.Configure(info.id, **changes))
         return take_turn(client, info, message, detach=detach, as_json=as_json, steer=steer)
 
 
