@@ -256,7 +256,8 @@ class CodexDriver(Driver):
         """Codex states instructions only at a thread's start and after a compaction, so an import lacks them."""
         text = self.launch.settings.instructions
         inherited = thread.forked_from_id and thread.originator == CLIENT
-        if text and self.launch.session and not inherited and not await sessions.last_line(thread, encode(text)[1:-1]):
+        is_old = self.launch.session or self.launch.fork
+        if text and is_old and not inherited and not await sessions.last_line(thread, encode(text)[1:-1]):
             await self._server.call("thread/inject_items", threadId=thread.id, items=[_said("developer", text)])
 
     async def _config_in_force(self) -> frames.Config:

@@ -19,6 +19,7 @@ NO_SUCH_TURN = "turn not found"
 _REFUSALS: dict[str, type[HostlerError]] = {
     **dict.fromkeys(("rollout found", "failed to resolve rollout path", "is archived", NO_SUCH_TURN), SessionLost),
     **dict.fromkeys(("thread not loaded", "invalid thread id", "invalid session id"), SessionLost),
+    "missing source rollout": SessionLost,  # of a fork whose source is archived
     "exceeds the maximum length": TooLarge,
 }
 
