@@ -33,6 +33,7 @@ class SessionDriver(Driver):
         self._is_following = True
         self._server = self.channel.server
         self._path = f"/session/{translator.session}"
+        self._may_be_compacting = bool(self.launch.session or self.launch.fork)
         self._newest = ""  # the id of the last prompt or steer
         self._denials: dict[str | None, dict[str, str]] = {}  # by session and request, the messages not yet sent
         self._speaking = asyncio.Lock()  # an abort must neither overtake its prompt nor hit the next one
@@ -43,7 +44,20 @@ class SessionDriver(Driver):
     async def prompt(self, message: UserMessage) -> None:
         async with self._speaking, step("OpenCode to take the prompt"):
             await self._follower.until(lambda: self._follower.is_live)
+            if self._may_be_compacting and not self.translator.own.run:
+                await self._drop_cut_compaction()
             await self._send(message)
+
+    async def _drop_cut_compaction(self) -> None:
+        """OpenCode would take up a compaction that was cut short, and leave the next prompt unanswered."""
+        newest = await self._server.get(f"{self._path}/message", list[frames.Stored], limit="4")
+        for asked in newest:
+            if any(part.type == "compaction" and not part.auto for part in asked.parts):
+                replies = [each.info for each in newest if each.info.parent_id == asked.info.id]
+                if not any(reply.finish and not reply.error for reply in replies):
+                    for info in *replies, asked.info:
+                        await self._server.post(f"{self._path}/message/{info.id}", method="DELETE")
+        self._may_be_compacting = False
 
     async def steer(self, message: UserMessage) -> bool:
         own = self.translator.own
@@ -87,6 +101,7 @@ class SessionDriver(Driver):
         async with self._speaking, step("OpenCode to begin the compaction"):
             await self._follower.until(lambda: self._follower.is_live)
             own.expect()
+            self._may_be_compacting = True
             self.channel.tasks.create_task(summarize())
             await self._follower.until(lambda: refusals or not own.is_dispatching)
             if own.is_dispatching:
