@@ -9,6 +9,9 @@ from msgspec import Meta, Struct
 from hostler.home import Home
 from hostler.model.errors import BadConfig
 
+BUILT_IN = ("claude", "codex", "opencode")
+ENTRY_POINTS = "hostler.agents"
+
 
 class AgentConfig(Struct, frozen=True, forbid_unknown_fields=True):
     command: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
@@ -22,6 +25,16 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     default_agent: str | None = None
     idle_seconds: Annotated[float, Meta(ge=0)] = 600
     agents: dict[str, AgentConfig] = {}
+
+    def agent_names(self, *, plugins: bool = True) -> list[str]:
+        return list(dict.fromkeys((*BUILT_IN, *self.agents, *(plugged_in() if plugins else ()))))
+
+
+def plugged_in() -> dict[str, str]:
+    """Each entry point names a module that has an `AGENT`."""
+    from importlib.metadata import entry_points  # slow to import, and the built-in agents do without it
+
+    return {point.name.lower(): point.module for point in entry_points(group=ENTRY_POINTS)}
 
 
 def load_config(home: Home) -> Config:

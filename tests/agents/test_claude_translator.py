@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hostler.agents.claude import diffs, tools
+from hostler.agents import diffs
+from hostler.agents.claude import tools
 from hostler.agents.claude.translator import Translator
 from hostler.agents.signals import Asked, Background, Finished, Spent, Withdrawn, Woke
 from hostler.model import details

@@ -7,8 +7,6 @@ import time
 import pytest
 
 from cli.harness import HOSTLER, read_until, until
-from hostler.cli.inventory import open_catalog
-from hostler.cli.names import agent_roster
 from hostler.home import Home
 from hostler.host.lock import own_home
 from hostler.testing import Call, Delegate, Gate, Shell, Tokens, UsageLimit
@@ -206,8 +204,3 @@ def test_a_deleted_current_directory_names_the_option(home):
 def test_doctor_names_the_process_that_holds_the_home(cli):
     with own_home(Home()):
         assert f"process {os.getpid()}" in cli("doctor", code=1, env={"PATH": "/nowhere"}).stdout
-
-
-def test_the_command_knows_the_same_agents_as_the_catalog(home):
-    (home.hostler_home / "config.toml").write_text('[agents.Work]\nprotocol = "claude"\n')
-    assert agent_roster() == open_catalog().names()

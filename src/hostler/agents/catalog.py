@@ -10,12 +10,9 @@ from msgspec import Struct
 
 from hostler.agents import acp
 from hostler.agents.base import Agent, Env
-from hostler.config import AgentConfig, Config
+from hostler.config import BUILT_IN, AgentConfig, Config, plugged_in
 from hostler.home import Home
 from hostler.model.errors import AgentNotFound, BadConfig
-
-BUILT_IN = ("claude", "codex", "opencode")
-ENTRY_POINTS = "hostler.agents"
 
 # Where installers put programs that a service's PATH lacks. Of several versions, the last in order comes first.
 USER_DIRECTORIES = (
@@ -52,9 +49,6 @@ class Catalog:
         self.home = home
         self.config = config
 
-    def names(self, *, plugins: bool = True) -> list[str]:
-        return list(dict.fromkeys((*BUILT_IN, *self.config.agents, *(_plugins() if plugins else ()))))
-
     def profile(self, name: str) -> Profile:
         name = name.lower()
         config = self.config.agents.get(name, AgentConfig())
@@ -66,18 +60,18 @@ class Catalog:
                     'such as ["gemini", "--acp"].'
                 )
             return Profile(name, acp.agent(name, config.command[0], config.state), config)
-        if module := f"hostler.agents.{protocol}" if protocol in BUILT_IN else _plugins().get(protocol):
+        if module := f"hostler.agents.{protocol}" if protocol in BUILT_IN else plugged_in().get(protocol):
             return Profile(name, import_module(module).AGENT, config)
         if name in self.config.agents:
-            known = ", ".join((*BUILT_IN, "acp", *_plugins()))
+            known = ", ".join((*BUILT_IN, "acp", *plugged_in()))
             raise BadConfig(f"In {self.home.config}, give [agents.{name}] a `protocol`: one of {known}.")
-        raise AgentNotFound(f"There is no agent named {name!r}. Choose one of {', '.join(self.names())}.")
+        raise AgentNotFound(f"There is no agent named {name!r}. Choose one of {', '.join(self.config.agent_names())}.")
 
     def choose(self, name: str | None, env: Env) -> Profile:
         """The agent named, else the configured default, else the first one that is installed."""
         if name := name or self.config.default_agent:
             return self.profile(name)
-        for known in self.names(plugins=False):
+        for known in self.config.agent_names(plugins=False):
             profile = self.profile(known)
             if shutil.which(_command(profile, env)[0], path=os.pathsep.join(self._places(env))):
                 return profile
@@ -142,10 +136,3 @@ def _interpreter(program: str) -> str | None:
     if len(words) == 2 and words[0] == b"#!/usr/bin/env":
         return os.fsdecode(words[1])
     return None
-
-
-def _plugins() -> dict[str, str]:
-    """Each entry point names a module that has an `AGENT`."""
-    from importlib.metadata import entry_points  # slow to import, and the built-in agents do without it
-
-    return {point.name.lower(): point.module for point in entry_points(group=ENTRY_POINTS)}

@@ -17,7 +17,6 @@ class Asked(Struct, frozen=True):
     name: str
     detail: ToolDetail | Questions
     item: str | None = None
-    by_subagent: bool = False
     subagent: str | None = None
 
 

@@ -15,12 +15,13 @@ from pathlib import Path
 
 import hostler
 from hostler import testing
-from hostler.agents.catalog import BUILT_IN, Catalog, Profile
+from hostler.agents.catalog import Catalog, Profile
 from hostler.cli.doctor import GET_GIT
 from hostler.cli.installer import install, node_directories
 from hostler.cli.inventory import open_catalog
 from hostler.cli.screen import Screen
 from hostler.cli.transcript import Transcript
+from hostler.config import BUILT_IN
 from hostler.execution import LocalExecutor
 from hostler.model.errors import AgentNotFound, Misuse, SandboxUnavailable, SpawnFailed
 from hostler.testing import Edit, Read, Say, Shell, Step, Tokens

@@ -91,10 +91,10 @@ def _home(home: Home) -> str:
 
 def _config(home: Home) -> str:
     catalog = Catalog(home, load_config(home))
-    for name in catalog.names():
+    for name in catalog.config.agent_names():
         catalog.profile(name)
-    if (default := catalog.config.default_agent) and default.lower() not in catalog.names():
-        raise BadConfig(f"In {home.config}, set `default_agent` to one of {', '.join(catalog.names())}.")
+    if (default := catalog.config.default_agent) and default.lower() not in catalog.config.agent_names():
+        raise BadConfig(f"In {home.config}, set `default_agent` to one of {', '.join(catalog.config.agent_names())}.")
     return wording.tilde(home.config) + ("" if os.path.exists(home.config) else " (absent, so the defaults apply)")
 
 

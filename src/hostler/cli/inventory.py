@@ -36,7 +36,7 @@ def open_catalog() -> Catalog:
 
 
 def survey(catalog: Catalog, names: Sequence[str] = ()) -> list[AgentStatus]:
-    profiles = [catalog.profile(name) for name in names or catalog.names()]
+    profiles = [catalog.profile(name) for name in names or catalog.config.agent_names()]
 
     async def inspect_all() -> list[AgentStatus]:
         return await asyncio.gather(*(_inspect(catalog, profile) for profile in profiles))

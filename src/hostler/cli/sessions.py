@@ -1,13 +1,14 @@
 """The sessions that were begun in the agents' own terminals."""
 
 from hostler import protocol
-from hostler.cli.names import agent_roster, complete
 from hostler.cli.screen import tell
 from hostler.client.blocking import Client
 from hostler.client.caller import environment
+from hostler.config import load_config
 from hostler.home import Home
 from hostler.model.catalog import NativeSession
 from hostler.model.errors import AgentNotFound, HostlerError, Unsupported
+from hostler.model.ids import complete
 from hostler.model.settings import Settings
 
 MOST = 10_000
@@ -29,7 +30,7 @@ def importable(cwd: str, settings: Settings, limit: int) -> list[Session]:
     if settings.agent:
         return ask(settings.agent.lower())
     with ThreadPoolExecutor() as pool:
-        answers = {agent: pool.submit(ask, agent) for agent in agent_roster()}
+        answers = {agent: pool.submit(ask, agent) for agent in load_config(Home()).agent_names()}
     found: list[Session] = []
     for agent, answer in answers.items():
         try:

@@ -11,7 +11,6 @@ from hostler.host.turn import Turn
 from hostler.model.errors import HostlerError
 from hostler.model.events import Failure, Notice
 from hostler.model.prompts import Prompt
-from hostler.model.times import timestamp
 from hostler.store import Queued, Record
 
 WAIT = "wait"
@@ -39,7 +38,8 @@ def plan(
     if choice == WAIT:
         reset = datetime.fromisoformat(limit.resets_at).timestamp() if limit.resets_at else None
         due = now + RETRY_SECONDS if reset is None or (cut.not_before and reset <= now) else reset
-        return Notice("continuing", f"This goes on by itself at {timestamp(int(due * 1000))}."), Queued(prompt, due)
+        when = time.strftime("%d %b at %H:%M %Z", time.localtime(due))
+        return Notice("continuing", f"This goes on by itself on {when}."), Queued(prompt, due)
     try:
         hand_over(launcher, record, choice, caller)
     except HostlerError as error:

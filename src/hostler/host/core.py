@@ -1,7 +1,7 @@
 """What a host holds: its store, its workspaces, and the conversations that are in memory."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 from hostler.execution import LocalExecutor
@@ -10,6 +10,7 @@ from hostler.host.launcher import Launcher
 from hostler.host.names import new_id, now
 from hostler.host.workspaces import Workspaces
 from hostler.model.errors import Closed, NotFound
+from hostler.model.ids import complete
 from hostler.model.settings import Settings
 from hostler.model.views import ConversationInfo
 from hostler.store import Record, Store
@@ -52,7 +53,7 @@ class Core:
         if conversation := self._loaded.get(prefix):
             return conversation
         records = self.store.find(prefix.lower())
-        only([record.id for record in records], "conversation", prefix, "hostler ls --all")
+        complete(prefix.lower(), [record.id for record in records], "conversation", "hostler ls --all")
         return self._loaded.get(records[0].id) or self._load(records[0])
 
     def forget(self, conversation: Conversation) -> None:
@@ -113,11 +114,3 @@ class Core:
             self.active.remove(conversation)
             if not self.active:
                 self._on_idle()
-
-
-def only(matches: Sequence[str], what: str, prefix: str, listing: str) -> str:
-    if not prefix or not matches:
-        raise NotFound(f"No {what} has the id {prefix!r}. Run `{listing}` to list them.")
-    if len(matches) > 1:
-        raise NotFound(f"More than one {what} begins with {prefix!r}: {', '.join(matches)}. Give more of the id.")
-    return matches[0]

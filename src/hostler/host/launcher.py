@@ -75,7 +75,7 @@ class Launcher(Struct, frozen=True):
         settings = record.settings = replace(record.settings, agent=profile.name)
         _check_features(profile, record)
         program = catalog.locate(profile, {**caller, **configured_variables(profile, caller)})
-        everyone = [catalog.profile(name) for name in catalog.names(plugins=False)]
+        everyone = [catalog.profile(name) for name in catalog.config.agent_names(plugins=False)]
         enclosing = [glob for each in (profile, *everyone) for glob in each.agent.enclosing]
         env, login = agent_environment(profile, caller, settings, enclosing)
         env = {**env, "PATH": program.path}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hostler.agents.acp import frames
-from hostler.agents.claude.diffs import between
+from hostler.agents.diffs import between
 from hostler.model.details import Edit, Fetch, Mcp, Other, Plain, Read, Search, Shell, ToolDetail
 from hostler.model.settings import TOOL_SERVER, Settings
 

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.agents.claude import diffs
+from hostler.agents import diffs
 from hostler.agents.claude.frames import Block, Input
 from hostler.model.details import Delegate, Edit, Fetch, Mcp, Other, Plain, Read, Search, Shell, ToolDetail
 from hostler.model.events import Plan, Step, ToolEnded, ToolStarted

@@ -10,7 +10,6 @@ import msgspec
 from hostler import protocol
 from hostler.cli import queries, wording
 from hostler.cli.commands.parameters import conversation_argument, events_json_option, json_option
-from hostler.cli.names import complete
 from hostler.cli.screen import Cell, Screen, Style, tell
 from hostler.cli.transcript import Transcript
 from hostler.cli.watch import Watch
@@ -18,6 +17,7 @@ from hostler.client.blocking import Client, Stream
 from hostler.client.caller import environment
 from hostler.home import Home
 from hostler.model.events import Spend
+from hostler.model.ids import complete
 from hostler.model.views import ConversationInfo, State
 
 _GROUPS: tuple[Literal["day", "agent", "workspace"], ...] = ("day", "agent", "workspace")

@@ -8,11 +8,10 @@ import click
 from hostler import protocol
 from hostler.cli import wording
 from hostler.cli.cells import clip
-from hostler.cli.names import agent_roster, check_agent
 from hostler.cli.text import one_line
 from hostler.client.blocking import Client
 from hostler.home import Home
-from hostler.model.errors import HostlerError
+from hostler.model.errors import HostlerError, Misuse
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -53,12 +52,12 @@ def request_ids() -> dict[str, str]:
 
 @_completer
 def agent_names() -> dict[str, str]:
-    return dict.fromkeys(agent_roster(), "")
+    return dict.fromkeys(_agent_roster(), "")
 
 
 def known_agent(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
     if name is not None and not context.resilient_parsing:
-        check_agent(name)
+        _check_agent(name)
     return name
 
 
@@ -71,3 +70,16 @@ conversation_argument = click.argument("conversation", metavar="ID", shell_compl
 request_argument = click.argument("request", shell_complete=request_ids)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 events_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON event on each line.")
+
+
+def _agent_roster() -> list[str]:
+    from hostler.config import load_config
+
+    return load_config(Home()).agent_names()
+
+
+def _check_agent(name: str) -> None:
+    from hostler.config import BUILT_IN
+
+    if name.lower() not in BUILT_IN and name.lower() not in (known := _agent_roster()):
+        raise Misuse(f"There is no agent named {name!r}. Choose one of {', '.join(known)}.")

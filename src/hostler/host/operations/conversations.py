@@ -9,11 +9,12 @@ from hostler import protocol as ops
 from hostler.agents.base import Env
 from hostler.agents.signals import Content
 from hostler.host import continuation
-from hostler.host.core import Core, only
+from hostler.host.core import Core
 from hostler.host.draft import drafting
 from hostler.host.operations.turns import check_turn
 from hostler.model.errors import HostlerError, InvalidState, Misuse
 from hostler.model.events import Event, SubagentUpdated, decode_event
+from hostler.model.ids import complete
 from hostler.model.settings import check_settings
 from hostler.model.views import ConversationInfo
 from hostler.store import PAGE_EVENTS, Record
@@ -82,8 +83,7 @@ async def adopt(core: Core, op: ops.Adopt) -> ConversationInfo:
     core.launcher.require(parent.record, "adopt")
     parent.journal.commit()
     known = {each.subagent or "": each for each, _ in core.store.subagents(parent.record)}
-    matches = [op.subagent] if op.subagent in known else [each for each in known if each.startswith(op.subagent)]
-    subagent = only(matches, "subagent", op.subagent, f"hostler subagents {parent.record.id}")
+    subagent = complete(op.subagent, known, "subagent", f"hostler subagents {parent.record.id}")
     for other, last_seq in core.store.records():
         if other.adopted and (other.origin, other.session) == (parent.record.id, subagent):
             return core.info(other, last_seq)

@@ -6,10 +6,11 @@ from typing import cast
 from hostler import protocol as ops
 from hostler.host.answers import check_schema
 from hostler.host.conversation import Conversation
-from hostler.host.core import Core, only
+from hostler.host.core import Core
 from hostler.host.handover import is_compaction
 from hostler.model.errors import Closed, NotFound, RequestNotOpen
 from hostler.model.events import Event, RequestOpened, TurnEnded
+from hostler.model.ids import complete
 from hostler.model.prompts import Image, Prompt, check_prompt
 from hostler.model.times import timestamp
 from hostler.model.views import QueuedPrompt, RequestInfo
@@ -92,7 +93,7 @@ def respond(core: Core, op: ops.Respond) -> None:
     if not owners and (outcome := core.store.outcome(prefix)):
         why = "has expired: its agent no longer waits for it" if outcome == "expired" else f"was already {outcome}"
         raise RequestNotOpen(f"The request {prefix} {why}.")
-    request = only(list(owners), "open request", op.request, "hostler requests")
+    request = complete(prefix, owners, "open request", "hostler requests")
     owners[request].respond(request, op.reply)
 
 

@@ -1,4 +1,4 @@
-"""Unified diffs of Claude Code's edits."""
+"""Unified diffs, for agents that report an edit in some other form."""
 
 import difflib
 import re
