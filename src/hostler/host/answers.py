@@ -23,7 +23,7 @@ def check_schema(schema: Schema) -> None:
     try:
         jsonschema.validators.validator_for(schema).check_schema(schema)
     except jsonschema.SchemaError as error:
-        raise Misuse(f"The schema for the `output` is not valid: {error.message}.") from None
+        raise Misuse(f"What was given for the `output` is not a JSON schema: {error.message}.") from None
 
 
 def request_for(schema: Schema) -> str:

@@ -13,7 +13,7 @@ from hostler.host.core import Core
 from hostler.host.draft import drafting
 from hostler.host.operations.turns import check_turn
 from hostler.model.errors import HostlerError, InvalidState, Misuse
-from hostler.model.events import Event, SubagentUpdated, decode_event
+from hostler.model.events import Event, ReasoningDelta, SubagentUpdated, TextDelta, decode_event
 from hostler.model.ids import complete
 from hostler.model.settings import check_settings
 from hostler.model.views import ConversationInfo
@@ -89,8 +89,14 @@ async def adopt(core: Core, op: ops.Adopt) -> ConversationInfo:
             return core.info(other, last_seq)
     record = _offspring(core, parent.record)
     record.adopted, record.session, record.title = True, subagent, known[subagent].description or ""
+    last = parent.journal.last_seq
+    if known[subagent].status == "running":  # the reply that it is in the middle of comes again, whole
+        backwards = core.store.events(parent.record, 1, last, newest_first=True)
+        last = next(
+            e.seq for e in backwards if e.subagent == subagent and not isinstance(e, TextDelta | ReasoningDelta)
+        )
     async with drafting(core.store, record) as draft:
-        for count, event in enumerate(core.store.events(parent.record, 1, parent.journal.last_seq), 1):
+        for count, event in enumerate(core.store.events(parent.record, 1, last), 1):
             if event.subagent == subagent and isinstance(event, Content) and not isinstance(event, SubagentUpdated):
                 draft.remember([replace(event, subagent=None)], subagent)
             if count % PAGE_EVENTS == 0:
