@@ -1,17 +1,20 @@
 """Limits, loops, usage limits and usage sums."""
 
+import re
 import time
 from datetime import date, timedelta
 
 import pytest
+from msgspec.structs import replace
 
 import hostler
 from clock import frozen_clock, until
-from hostler import Limits
+from hostler import Limits, testing
 from hostler.agents.signals import Spent
 from hostler.details import Shell
 from hostler.events import Failure, Notice, Spend, ToolEnded, ToolStarted
 from hostler.model.times import timestamp
+from hostler.testing import Call, Gate, Tokens
 
 
 async def test_a_turn_is_stopped_at_its_time_and_the_conversation_at_the_sum(fake, workspace):
@@ -58,6 +61,49 @@ async def test_an_agent_that_loops_is_stopped_and_one_that_gets_on_is_not(fake, 
     driver.finish("completed", *(signal for number in range(50) for signal in round_of(number)))
     result = await turn.result()
     assert (result.status, result.error and result.error.code) == (status, "loop" if status == "stopped" else None)
+
+
+async def test_background_work_that_loops_is_ended(fake, conversation):
+    turn, driver = await fake.running(conversation)
+    driver.finish()
+    await turn.result()
+    driver.emit([replace(event, subagent="s") for number in range(50) for event in call(number, "ls", "same")])
+    await until(lambda: driver.aborts)
+    assert "Background work was ended" in (await conversation.history())[-1].text
+
+
+async def test_a_background_subagent_of_a_real_agent_is_held_to_the_limit(home, model):
+    task = {"description": "d", "prompt": "Subtask", "subagent_type": "general-purpose", "run_in_background": True}
+    model.script(Call("Agent", task))
+    gate = Gate()
+    model.fallback = lambda request: "ok" if "PARENT" in request.text else [gate, Tokens(5000), testing.Shell("true")]
+    async with hostler.Host() as host:
+        workspace = await host.workspace(home.workspace)
+        conversation = await workspace.conversation("claude", approve="auto", limits=Limits(tokens=20_000))
+        assert (await (await conversation.send("PARENT")).result()).status == "completed"
+        gate.open()
+        notice = await anext(event async for event in conversation.events() if isinstance(event, Notice))
+        assert "20,000 tokens" in notice.text
+        assert 20_000 <= (await host.usage())[0].usage.input_tokens < 26_000
+
+
+async def test_the_agent_that_takes_over_gets_the_whole_prompt_and_a_fork_its_files(home, model):
+    attachments = [hostler.File("notes.txt", b"a heron"), hostler.File("data.bin", b"\0an egret")]
+    model.script(testing.UsageLimit(4102444800))
+    async with hostler.Host() as host:
+        workspace = await host.workspace(home.workspace)
+        conversation = await workspace.conversation("codex", approve="auto", on_usage_limit="claude")
+        await (await conversation.send("Read these", attachments=attachments)).result()
+        model.script("Read.")
+        assert ((await conversation.wait()).text, (await conversation.info()).agent) == ("Read.", "claude")
+        assert "a heron" in model.requests[-1].text
+
+        fork = await conversation.fork()
+        await conversation.remove()
+        saved = re.findall(r"is at (\S+data.bin)", model.requests[-1].text)[-1]
+        model.script(testing.Shell(f"tail -c 5 {saved}"), "ok")
+        await (await fork.send("Again")).result()
+        assert "egret" in model.requests[-1].tool_results[-1]
 
 
 async def test_a_wait_for_the_reset_holds_the_queue_and_survives_a_restart(fake, home, monkeypatch):

@@ -3,7 +3,10 @@
 import asyncio
 import dataclasses
 import datetime
-from typing import Literal
+import functools
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
 
 import msgspec
 import pydantic
@@ -12,7 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hostler
-from hostler.client.tools import Tool
+from clock import until
+from hostler.client.functions import Tool
 from hostler.host.answers import BadAnswer, read_answer
 from hostler.testing import Call
 
@@ -87,6 +91,56 @@ async def test_a_tool_takes_and_gives_typed_values():
     assert await tool.run({"when": {"inner": {"day": "2027-01-02"}}}) == '{"day":"2027-01-02"}'
     with pytest.raises(msgspec.ValidationError, match="size"):
         await tool.run({"when": {"inner": {"day": "2027-01-02"}}, "size": "xl"})
+
+
+async def test_functions_as_people_write_them_are_tools():
+    def search(database, path: Path, tags: list[str] = ["a"], *, token):  # noqa: B006
+        yield from (database, path.name, tags, token)
+
+    def counted(count: Annotated[int, pydantic.Field(gt=0, description="How many")]):
+        return count
+
+    bound = Tool(functools.partial(search, "db", token="t"))
+    assert (bound.spec.name, list(bound.spec.schema["properties"])) == ("search", ["path", "tags"])
+    assert await bound.run({"path": "/a/b"}) == '["db","b",["a"],"t"]'
+    assert Tool(counted).spec.schema["properties"]["count"]["description"] == "How many"
+    assert await Tool(counted).run({"count": 1}) == "1"
+    with pytest.raises(msgspec.ValidationError, match="greater than 0"):
+        await Tool(counted).run({"count": -1})
+
+
+async def test_any_way_out_of_a_tool_is_an_error_for_the_model(host, home, model):
+    def leave(how: str):
+        return sys.exit(2) if how == "SystemExit" else next(iter(()))
+
+    async def abandoned():
+        (task := asyncio.create_task(asyncio.sleep(9))).cancel()
+        await task
+
+    conversation = await (await host.workspace(home.workspace)).conversation("claude", tools=[leave, abandoned])
+    ways = ["SystemExit", "StopIteration"]
+    model.script(*(Call("mcp__hostler__leave", {"how": how}) for how in ways), Call("mcp__hostler__abandoned", {}))
+    assert (await (await conversation.send("go")).result()).status == "completed"
+    assert all(way in said for way, said in zip([*ways, "Cancelled"], model.requests[-1].tool_results, strict=True))
+
+
+async def test_opening_a_conversation_again_and_again_keeps_one_provider(host, home):
+    def tool(): ...
+    def other(): ...
+
+    conversation = await (await host.workspace(home.workspace)).conversation("claude", tools=[tool])
+    for _ in range(20):
+        await host.conversation(conversation.id, tools=[tool])
+    await until(lambda: sum("_Provider" in repr(task) for task in asyncio.all_tasks()) == 1)
+    with pytest.raises(hostler.Misuse, match="other"):
+        await host.conversation(conversation.id, tools=[other])
+    await conversation.close()
+    await until(lambda: not any("_Provider" in repr(task) for task in asyncio.all_tasks()))
+
+
+def test_a_schema_that_breaks_on_an_answer_makes_it_a_bad_one():
+    with pytest.raises(BadAnswer):
+        read_answer("{}", {"$ref": "#/required", "required": ["a"]})
 
 
 @pytest.mark.parametrize("function", [lambda: 1, print, "text"])

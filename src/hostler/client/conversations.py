@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from hostler import protocol as ops
 from hostler.client import shapes
 from hostler.client.caller import environment
+from hostler.client.functions import Tool
 from hostler.client.links import Link
 from hostler.client.options import Attachments, prompt_of
-from hostler.client.tools import Tool, serve
+from hostler.client.tools import serve
 from hostler.model.events import Event, Failure, SubagentUpdated, TurnEnded, decode_event
 from hostler.model.prompts import Allow, Answer, Deny
 from hostler.model.settings import Limits
@@ -82,7 +83,8 @@ class Conversation:
     @classmethod
     async def _open(cls, link: Link, operation: ops.Operation[ConversationInfo], tools: Sequence[Tool]) -> Self:
         conversation = cls(link, await link.call(operation), tools)
-        await serve(link, conversation.id, tools)
+        if tools:
+            await serve(link, conversation.id, tools)
         return conversation
 
     def __repr__(self) -> str:
@@ -96,6 +98,8 @@ class Conversation:
         `output` is a type or a JSON schema that the answer must fit. The result's `output` then holds it.
         """
         prompt = prompt_of(text, attachments, message_id, output)
+        if self._tools and (self.id not in self._link.tasks or self._link.tasks[self.id].done()):
+            await serve(self._link, self.id, self._tools)
         return Turn(self._link, await self._link.call(ops.Send(self.id, prompt, environment())), output)
 
     async def steer(
@@ -160,7 +164,9 @@ class Conversation:
         return await self._link.call(ops.History(self.id, before, limit))
 
     async def info(self) -> ConversationInfo:
-        return await self._link.call(ops.Show(self.id))
+        info = await self._link.call(ops.Show(self.id))
+        self.agent = info.agent  # a usage limit may have handed it over
+        return info
 
     async def requests(self) -> list[RequestInfo]:
         return await self._link.call(ops.ListRequests(self.id))
@@ -181,11 +187,15 @@ class Conversation:
     async def close(self) -> None:
         """Stop the turn, fail the queued ones and end the agent's processes. A later prompt resumes it."""
         await self._link.call(ops.Close(self.id))
+        self._link.cancel(self.id)
 
     async def archive(self, archived: bool = True) -> None:
         """Close it and take it out of the listing, hostler's and the agent's own. Its history stays."""
         await self._link.call(ops.Archive(self.id, archived, environment()))
+        if archived:
+            self._link.cancel(self.id)
 
     async def remove(self) -> None:
         """Close it and delete its history. The workspace and the agent's own transcript stay."""
         await self._link.call(ops.Remove(self.id))
+        self._link.cancel(self.id)

@@ -10,9 +10,9 @@ from hostler import protocol as ops
 from hostler.client.attachments import StrPath
 from hostler.client.caller import environment
 from hostler.client.conversations import Conversation, Turn
+from hostler.client.functions import Function, Tool
 from hostler.client.links import Link, LocalLink, SocketLink
 from hostler.client.options import Attachments, Options
-from hostler.client.tools import Function, Tool
 from hostler.client.workspaces import Workspace, absolute
 from hostler.home import Home
 from hostler.model.catalog import Offer

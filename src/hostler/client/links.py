@@ -28,7 +28,8 @@ SPARE_CONNECTIONS = 4
 
 class Link(ABC):
     def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[None]] = set()
+        self.tasks: dict[str, asyncio.Task[None]] = {}
+        self._ending: set[asyncio.Task[None]] = set()
 
     @abstractmethod
     async def call(self, operation: ops.Operation[R]) -> R: ...
@@ -37,17 +38,21 @@ class Link(ABC):
     def stream(self, operation: ops.Streaming) -> AsyncGenerator[list[bytes], None]:
         """Pages of JSON lines."""
 
-    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """A task that ends when the link closes."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+    def start(self, name: str, work: Coroutine[Any, Any, None]) -> None:
+        """A task that ends when the link closes, or when another takes its name."""
+        self.cancel(name)
+        self.tasks[name] = asyncio.create_task(work)
+
+    def cancel(self, name: str) -> None:
+        if task := self.tasks.pop(name, None):
+            task.cancel()
+            self._ending.add(task)
+            task.add_done_callback(self._ending.discard)
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for name in list(self.tasks):
+            self.cancel(name)
+        await asyncio.gather(*self._ending, return_exceptions=True)
 
 
 class LocalLink(Link):

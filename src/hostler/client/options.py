@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from hostler.client.attachments import StrPath, read_attachment
+from hostler.client.functions import Function, Tool
 from hostler.client.shapes import schema_of
-from hostler.client.tools import Function, Tool
 from hostler.model.errors import Misuse
 from hostler.model.prompts import Attachment, Prompt
 from hostler.model.settings import Approve, Limits, McpServer, Sandbox, Settings

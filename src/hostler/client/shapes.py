@@ -1,5 +1,6 @@
 """Python types as JSON schemas and back: whatever msgspec knows, such as dataclasses, and pydantic's models."""
 
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -15,7 +16,9 @@ def schema_of(shape: Any, what: str) -> Schema:
         return shape
     definitions: Schema = {}
 
-    def pydantic_schema(model: Any) -> Schema:
+    def other_schema(model: Any) -> Schema:
+        if issubclass(model, PurePath):
+            return {"type": "string"}
         if not hasattr(model, "model_json_schema"):
             raise TypeError(f"{model!r} has no JSON form")
         schema: Schema = model.model_json_schema()
@@ -23,7 +26,7 @@ def schema_of(shape: Any, what: str) -> Schema:
         return schema
 
     try:
-        [root], named = msgspec.json.schema_components([shape], schema_hook=pydantic_schema)
+        [root], named = msgspec.json.schema_components([shape], schema_hook=other_schema)
     except (TypeError, NameError) as error:
         raise Misuse(f"Cannot describe {what} to a model: {error}.") from None
     definitions |= named
@@ -46,6 +49,8 @@ def as_text(value: Any) -> str:
 
 
 def _validate(model: Any, value: Any) -> Any:
+    if issubclass(model, PurePath):
+        return model(value)
     return model.model_validate_json(msgspec.json.encode(value))
 
 

@@ -24,6 +24,8 @@ def check_schema(schema: Schema) -> None:
         jsonschema.validators.validator_for(schema).check_schema(schema)
     except jsonschema.SchemaError as error:
         raise Misuse(f"What was given for the `output` is not a JSON schema: {error.message}.") from None
+    except Exception as error:
+        raise Misuse(f"What was given for the `output` is not a JSON schema: {error}.") from None
 
 
 def request_for(schema: Schema) -> str:
@@ -38,14 +40,14 @@ def correction(problem: BadAnswer) -> str:
 def read_answer(text: str, schema: Schema) -> Any:
     """Raises `BadAnswer`."""
     import jsonschema
-    import referencing.exceptions
+    import referencing
 
     value = _json_in(text)
     no_downloads: referencing.Registry[Any] = referencing.Registry()
     try:
         validator = jsonschema.validators.validator_for(schema)(schema, registry=no_downloads)
         error = jsonschema.exceptions.best_match(validator.iter_errors(value))
-    except (referencing.exceptions.Unresolvable, RecursionError) as cause:
+    except Exception as cause:  # a schema can pass its check and still fail in many ways
         raise BadAnswer(f"the schema cannot be applied to it ({cause})") from None
     if error:
         raise BadAnswer(f"at {error.json_path}, {error.message[:500]}")

@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from hostler.agents.base import Env
+from hostler.host.handover import is_compaction
 from hostler.host.launcher import Launcher
 from hostler.host.turn import Turn
 from hostler.model.errors import HostlerError
@@ -32,16 +33,21 @@ def plan(
 ) -> tuple[Notice | None, Queued | None]:
     """What to tell the user, and the prompt that goes on."""
     choice, now = record.settings.on_usage_limit, time.time()
-    prompt = Prompt(_GO_ON, output=cut.prompt.output if cut.prompt else None)
+    asked = cut.prompt or Prompt("")
     if not choice or choice == record.agent or record.adopted:
         return None, None
     if choice == WAIT:
         reset = datetime.fromisoformat(limit.resets_at).timestamp() if limit.resets_at else None
         due = now + RETRY_SECONDS if reset is None or (cut.not_before and reset <= now) else reset
         when = time.strftime("%d %b at %H:%M %Z", time.localtime(due))
+        prompt = asked if is_compaction(asked) else Prompt(_GO_ON, output=asked.output)
         return Notice("continuing", f"This goes on by itself on {when}."), Queued(prompt, due)
+    if is_compaction(asked):
+        return None, None
     try:
         hand_over(launcher, record, choice, caller)
     except HostlerError as error:
         return Notice("warning", f"This cannot go on with {choice}. {error}"), None
+    # The history that the other agent gets may be cut, and holds no images.
+    prompt = replace(asked, text=f"{_GO_ON} Its prompt was:\n\n{asked.text}" if asked.text else _GO_ON, message_id=None)
     return Notice("continuing", f"This goes on with {choice}."), Queued(prompt, now)

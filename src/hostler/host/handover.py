@@ -29,7 +29,7 @@ def as_told(message: UserMessage, prompt: Prompt, exchange: Path) -> UserMessage
     """A file that is large or not text is saved where the agent can read it, and named instead."""
     text, attachments = message.text, []
     for each in message.attachments:
-        if isinstance(each, File) and not _fits_inline(each):
+        if isinstance(each, File) and not (len(each.data) <= INLINE_BYTES and each.is_text):
             text += f"\n\nThe attached file {each.name!r} is at {_save(each, exchange)}"
         else:
             attachments.append(each)
@@ -41,13 +41,6 @@ def history_before(store: Store, record: Record, seq: int) -> str:
     """The conversation up to `seq`, for an agent that does not know it."""
     opening = next((each.text for each in store.events(record, 1, min(seq, 2)) if isinstance(each, UserMessage)), "")
     return recap(store.events(record, 1, seq, newest_first=True), opening)
-
-
-def _fits_inline(file: File) -> bool:
-    try:
-        return len(file.data) <= INLINE_BYTES and "\0" not in file.data.decode()
-    except UnicodeError:
-        return False
 
 
 def _save(file: File, exchange: Path) -> Path:

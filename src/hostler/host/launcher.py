@@ -102,7 +102,7 @@ class Launcher(Struct, frozen=True):
             )
             env |= {"TMPDIR": "/tmp", "XDG_CACHE_HOME": str(cache), "npm_config_cache": str(cache / "npm")}
         if settings.tools:
-            bridge = tools.bridge_to(self.exchange(record))
+            bridge = tools.bridge_to(self.exchange(record), record)
             settings = replace(settings, mcp_servers={**settings.mcp_servers, TOOL_SERVER: bridge})
         session = record.session if settings.persistent else None
         launch = Launch(
@@ -123,8 +123,8 @@ class Launcher(Struct, frozen=True):
         return " ".join(["cd", shlex.quote(record.root), "&&", *words, shlex.join([*program, *args])])
 
     def exchange(self, record: Record) -> Path:
-        """What hostler hands this conversation's agent: attached files, and the socket of its Python tools."""
-        return self.exchanges / record.id
+        """Attached files and the sockets of Python tools. Forks share it, since their histories name those files."""
+        return self.exchanges / (record.ancestor or record.id)
 
     def _cache(self, record: Record) -> Path:
         """Conversations that can already change each other's files share one, and no others do."""
@@ -132,10 +132,11 @@ class Launcher(Struct, frozen=True):
         return Path(self.home.caches, hashlib.sha256(os.fsencode(owner)).hexdigest()[:16])
 
     def remove_files(self, record: Record, others: Iterable[Record]) -> None:
-        shutil.rmtree(self.exchange(record), ignore_errors=True)
-        cache = self._cache(record)
-        if all(other.root != record.root or self._cache(other) != cache for other in others):
-            shutil.rmtree(cache, ignore_errors=True)
+        """Those that none of `others` shares."""
+        neighbours = [other for other in others if other.root == record.root]
+        for place_of in self.exchange, self._cache:
+            if place_of(record) not in map(place_of, neighbours):
+                shutil.rmtree(place_of(record), ignore_errors=True)
 
 
 def require(profile: Profile, feature: Feature) -> None:

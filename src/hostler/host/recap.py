@@ -6,6 +6,7 @@ from hostler.host.endings import WITHDRAWN
 from hostler.model.details import subject
 from hostler.model.errors import InvalidState
 from hostler.model.events import Event, TextDelta, TextRetracted, ToolEnded, ToolStarted, TurnEnded, UserMessage
+from hostler.model.prompts import Attachment, File, Image
 
 RECAP_CHARACTERS = 120_000  # about 30,000 tokens, which any coding model has room for
 OPENING_CHARACTERS = 10_000
@@ -51,8 +52,8 @@ def recap(newest_first: Iterable[Event], opening: str = "") -> str:
 
 def _describe(event: Event) -> str:
     match event:
-        case UserMessage(_, text):
-            return f"\n\nUser: {text}"
+        case UserMessage(_, text, attachments):
+            return "\n".join([f"\n\nUser: {text}", *map(_attached, attachments)])
         case TextDelta(_, text):
             return text
         case ToolStarted(_, name, detail):
@@ -63,3 +64,13 @@ def _describe(event: Event) -> str:
             return f"\n\n[This turn ended early: {status}.]"
         case _:
             return ""
+
+
+def _attached(attachment: Attachment) -> str:
+    match attachment:
+        case Image():
+            return "[An image was attached. It is left out here.]"
+        case File(name, data) if not (len(data) <= OPENING_CHARACTERS and attachment.is_text):
+            return f"[The file {name!r} was attached. It is left out here.]"
+        case _:
+            return str(attachment)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from hostler.host import handover
 from hostler.host.journal import Journal
+from hostler.host.limits import LoopGuard
 from hostler.host.subagents import Subagents
 from hostler.host.turn import Turn
 from hostler.model.errors import StoreFailed
@@ -28,6 +29,8 @@ class Recorder:
         self.journal = Journal(store, record, on_failure)
         self.subagents = Subagents.stored(store, record, self.journal.last_seq)
         self.turn: Turn | None = None
+        self.looping: Failure | None = None
+        self._loop_guard = LoopGuard()
 
     def log(self, event: Event) -> None:
         turn = self.turn
@@ -37,8 +40,10 @@ class Recorder:
             admitted = [event] if not turn or turn.tally.admit(event) else []
         for each in admitted:
             self.journal.add(each, turn.number if turn else None)
-            if turn:
-                turn.looping = turn.looping or turn.loop_guard.check(each)
+            self.looping = self.looping or self._loop_guard.check(each)
+
+    def forget_loop(self) -> None:
+        self.looping, self._loop_guard = None, LoopGuard()
 
     def commit(self) -> StoreFailed | None:
         """To the disk. An error is returned, for those who have a caller to tell."""
@@ -46,6 +51,7 @@ class Recorder:
 
     def open(self, turn: Turn) -> UserMessage | None:
         self.turn = turn
+        self.forget_loop()
         return self._log_start(turn)
 
     def close(self, turn: Turn, status: Status, error: Failure | None, output: object = None) -> None:

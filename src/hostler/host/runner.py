@@ -220,8 +220,17 @@ class Runner:
                 self._on_change()
             elif turn and turn.phase is not Phase.STOPPING:
                 self._recorder.log(signal)
-            if turn and turn.looping and turn is self.turn:
-                self.stop(turn, "stopped", turn.looping)
+            if failure := self._recorder.looping:
+                self._recorder.forget_loop()
+                self._enough(failure)
+
+    def _enough(self, reason: Failure) -> None:
+        """Stop the turn, or between turns, the background work."""
+        if self.turn:
+            self.stop(self.turn, "stopped", reason)
+        elif agent := self.slot.live:
+            self._recorder.log(Notice("warning", f"Background work was ended. {reason}"))
+            agent.begin_end()
 
     def _on_fact(self, fact: Signal, turn: Turn | None) -> None:
         match fact:
@@ -236,11 +245,11 @@ class Runner:
                 last = turn.tally.usage
                 self._recorder.log(Usage(last.usage + usage, used or last.context_used, most or last.context_max))
                 if failure := limits.over_limit(self._record, turn.tally.usage.usage):
-                    self.stop(turn, "stopped", failure)
+                    self._enough(failure)
             case Spent(usage):
                 self._recorder.spend_between_turns(usage)
-                if limits.over_limit(self._record) and (agent := self.slot.live):
-                    agent.begin_end()
+                if failure := limits.over_limit(self._record):
+                    self._enough(failure)
             case Background(active):
                 self._background = active
             case Woke():

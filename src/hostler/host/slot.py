@@ -1,10 +1,9 @@
 """Whether a conversation has a live agent: started on demand, resumed with its context, released when idle."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -98,16 +97,8 @@ class Slot:
     async def _spawn(self, recipe: Recipe) -> Handle:
         exchange = self._launcher.exchange(self._record)
         make_directory(exchange)  # even if empty, since a steer may attach a file
-        return await self._hold(AgentProcess(recipe, self._emit, self._on_end, partial(self._serving, exchange)))
-
-    @asynccontextmanager
-    async def _serving(self, exchange: Path) -> AsyncIterator[None]:
-        try:
-            async with self.tools.listen(exchange) if self._record.settings.tools else nullcontext():
-                yield
-        finally:
-            with suppress(OSError):  # it stays if it holds files
-                exchange.rmdir()
+        beside = partial(self.tools.listen, exchange) if self._record.settings.tools else nullcontext
+        return await self._hold(AgentProcess(recipe, self._emit, self._on_end, beside))
 
     async def _join_parent(self) -> Handle:
         parent = self._slot_of(self._record.origin or "")

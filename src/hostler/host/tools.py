@@ -1,9 +1,8 @@
 """Python tools: an MCP server toward the agent, and a stream of calls toward the program that has the functions."""
 
 import asyncio
-import itertools
 import socket
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,8 @@ import msgspec
 
 from hostler import protocol as ops
 from hostler.home import at_socket
-from hostler.model.errors import HostlerError
+from hostler.host.names import new_id
+from hostler.model.errors import HostlerError, Misuse
 from hostler.model.settings import TOOL_SERVER, McpServer
 from hostler.process.lifeline import INTERPRETER
 from hostler.rpc import jsonrpc
@@ -22,12 +22,15 @@ from hostler.store import Record
 from hostler.version import __version__
 
 BRIDGE = Path(__file__).resolve().with_name("bridge.py")
-SOCKET = "tools.sock"
 NOBODY = "The program that provides this tool is not connected, so the tool cannot be used now."
 
 
-def bridge_to(exchange: Path) -> McpServer:
-    return McpServer(command=(INTERPRETER, "-I", "-S", str(BRIDGE), str(exchange), SOCKET))
+def bridge_to(exchange: Path, record: Record) -> McpServer:
+    return McpServer(command=(INTERPRETER, "-I", "-S", str(BRIDGE), str(exchange), _socket_name(record)))
+
+
+def _socket_name(record: Record) -> str:
+    return f"{record.id}.sock"
 
 
 class _Params(msgspec.Struct, rename="camel"):
@@ -55,9 +58,10 @@ class ToolRelay:
         self._providers: list[_Provider] = []
         self._calls: dict[str, _Call] = {}
         self._wrap_results = False
-        self._ids = itertools.count(1)
 
-    async def provide(self) -> AsyncGenerator[list[bytes], None]:
+    async def provide(self, names: Sequence[str]) -> AsyncGenerator[list[bytes], None]:
+        if unknown := set(names) - {spec.name for spec in self._record.settings.tools}:
+            raise Misuse(f"This conversation was not created with the tool {min(unknown)}. Begin a new one with it.")
         provider = _Provider()
         provider.put_nowait(ops.ToolsReady())
         self._providers.append(provider)
@@ -95,15 +99,16 @@ class ToolRelay:
             task.add_done_callback(serving.discard)
             return stream
 
-        (exchange / SOCKET).unlink(missing_ok=True)
+        address = exchange / _socket_name(self._record)
+        address.unlink(missing_ok=True)
         with socket.socket(socket.AF_UNIX) as listener:
-            at_socket(str(exchange / SOCKET), listener.bind)
+            at_socket(str(address), listener.bind)
             server = await asyncio.get_running_loop().create_unix_server(accept, sock=listener.dup())
         try:
             yield
         finally:
             server.close()
-            (exchange / SOCKET).unlink(missing_ok=True)
+            address.unlink(missing_ok=True)
             for task in serving:
                 task.cancel()
             await asyncio.gather(*serving, return_exceptions=True)
@@ -140,7 +145,7 @@ class ToolRelay:
                 listed = [{"name": s.name, "description": s.description, "inputSchema": s.schema} for s in specs]
                 return jsonrpc.response(message.id, {"tools": listed})
             case "tools/call" if self._providers:
-                call = str(next(self._ids))
+                call = new_id(12)
                 self._calls[call] = _Call(agent, message.id, self._providers[-1])
                 self._providers[-1].put_nowait(ops.ToolCall(call, params.name, params.arguments or {}))
                 return b""

@@ -5,9 +5,8 @@ from enum import Enum, auto
 
 from hostler.agents.signals import Finished, Signal, Spent
 from hostler.host.handle import Handle
-from hostler.host.limits import LoopGuard
 from hostler.host.tally import Tally
-from hostler.model.events import Failure, ReasoningDelta, TextDelta, ToolStarted
+from hostler.model.events import ReasoningDelta, TextDelta, ToolStarted
 from hostler.store import Queued
 
 
@@ -24,8 +23,6 @@ class Turn:
         self.not_before = queued.not_before if queued else None
         self.phase = Phase.STARTING
         self.tally = Tally()
-        self.loop_guard = LoopGuard()
-        self.looping: Failure | None = None
         self.dispatch: asyncio.Task[None] | None = None
         self.halt: asyncio.Task[None] | None = None
         self.deadline: asyncio.TimerHandle | None = None

@@ -32,6 +32,13 @@ class File(Struct, frozen=True, tag="file"):
     name: str
     data: bytes
 
+    @property
+    def is_text(self) -> bool:
+        try:
+            return "\0" not in self.data.decode()
+        except UnicodeError:
+            return False
+
     def __str__(self) -> str:
         return f"<file name={self.name!r}>\n{self.data.decode('utf-8-sig')}\n</file>"
 

@@ -228,6 +228,7 @@ class ServeTools(Operation[None], frozen=True, tag="tools.stream"):
     """Stream the calls of the conversation's Python tools to this caller, after one `ToolsReady`."""
 
     conversation: str
+    tools: tuple[str, ...] = ()
 
 
 class ReturnTool(Operation[None], frozen=True, tag="tools.return"):

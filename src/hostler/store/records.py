@@ -32,6 +32,7 @@ class Record(Struct, kw_only=True):
     session: str | None = None
     position: Position | None = None  # where the last turn ended; for a fork with no session yet, where it begins
     origin: str | None = None  # the conversation that it was forked or adopted from
+    ancestor: str | None = None  # the first of its origins
     adopted: bool = False  # its session is a subagent in the process of `origin`
     login: str | None = None
     grants: list[str] = []

@@ -32,14 +32,14 @@ class Meter:
         self._reported += spend
         return Spent(spend)
 
-    def read_cost(self, report: str, *, counts: bool) -> list[Spent]:
+    def read_cost(self, report: str) -> list[Spent]:
         """`report` is the text of `/cost`. Its total is rounded, so only what is surely spent counts."""
         if not (total := re.search(r"cost: +\$(\d+\.(\d+))", report)):
             return []
         shown, slack = float(total[1]), 0.5 / 10 ** len(total[2])
         if self._paid is None:  # a resumed session starts with the cost of its past
             self._paid = shown + slack
-        if not counts or shown - slack <= self._paid:
+        if shown - slack <= self._paid:
             return []
         spend, self._paid = Spend(cost_usd=shown - slack - self._paid), shown - slack
         self._reported += spend

@@ -75,7 +75,7 @@ class Translator:
                 case frames.ControlCancel(key):
                     return [Withdrawn(key)] if self._open.pop(key, None) else []
                 case frames.ControlResponse(frames.Response(call, _, {"text": str(report)})) if call == COST_CALL:
-                    return [*self._meter.read_cost(report, counts=self.runs.running)]
+                    return [*self._meter.read_cost(report)]
                 case frames.ControlResponse(response):
                     return response
                 case {"type": str(kind)} if kind in _BOOKKEEPING:
@@ -163,7 +163,7 @@ class Translator:
         if not frame.parent_tool_use_id:
             self.runs.anchor = frame.uuid if self.runs.running else self.runs.anchor
             return [*blocks.results(frame.message, frame.tool_use_result, self._calls)]
-        self.cost_due = self.runs.running
+        self.cost_due = True
         subagent = self._subagents.get(frame.agent_id)
         return subagent.results(frame) if subagent else []
 
@@ -171,8 +171,8 @@ class Translator:
         subagent, message = self._subagents.get(frame.agent_id), frame.message
         if not subagent or frame.is_api_error_message:
             return []
-        if message.id == subagent.message or not message.usage or not self.runs.running:
-            return subagent.said(message)  # between runs, spending waits for the next result
+        if message.id == subagent.message or not message.usage:
+            return subagent.said(message)
         return [*subagent.said(message), self._meter.subagent_call(message.usage)]
 
     def _task(self, news: frames.TaskNews) -> list[Signal]:

@@ -19,6 +19,7 @@ from hostler.model.times import timestamp
 
 _ROOTS = ("cli", "vscode", "exec", "appServer")  # the sources of threads that are no subagents
 _PAGE = 16  # items, of up to 1 MiB each
+_INDEX_SECONDS = 900  # a transcript of 15,000 turns can take more than a usual step
 _TITLE_LENGTH = 100
 _PLANNING = b'"collaboration_mode_kind":"plan"'
 
@@ -68,7 +69,8 @@ class History:
         if thread.history_mode != "legacy":
             try:
                 nowhere = {"lastTurnId": "none", "ephemeral": True, "excludeTurns": True}
-                await self._server.read(frames.ThreadRead, "thread/fork", threadId=id, **nowhere)
+                async with step("Codex to index the transcript", _INDEX_SECONDS):
+                    await self._server.call("thread/fork", threadId=id, **nowhere)
             except SessionLost as refusal:
                 if NO_SUCH_TURN not in str(refusal):
                     raise

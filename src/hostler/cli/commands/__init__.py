@@ -21,6 +21,7 @@ SECTIONS = {
         conversations.logs,
         conversations.usage,
         turns.compact,
+        conversations.close,
         conversations.archive,
         conversations.rm,
     ],

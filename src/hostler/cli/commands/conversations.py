@@ -75,7 +75,7 @@ def show(conversation: str, as_json: bool) -> None:
         if info.terminal:
             screen.gap()
             screen.say("To go on in the agent's own terminal:", "dim")
-            screen.advise(info.terminal)
+            screen.advise(f"hostler close {info.id} && {info.terminal}" if info.live else info.terminal)
 
 
 @click.command()
@@ -129,6 +129,19 @@ def archive(conversation: str, undo: bool) -> None:
         name = client.call(protocol.Show(conversation)).id
         client.call(protocol.Archive(name, not undo, environment()))
     tell(f"Restored {name}." if undo else f"Archived {name}. To bring it back: hostler archive --undo {name}")
+
+
+@click.command()
+@conversation_argument
+def close(conversation: str) -> None:
+    """End a conversation's turn, queue and processes.
+
+    The next prompt resumes it. Do this before you continue it in the agent's own terminal.
+    """
+    with Client(Home()) as client:
+        name = client.call(protocol.Show(conversation)).id
+        client.call(protocol.Close(name))
+    tell(f"Closed {name}.")
 
 
 @click.command()

@@ -111,6 +111,7 @@ async def adopt(core: Core, op: ops.Adopt) -> ConversationInfo:
 def _offspring(core: Core, source: Record) -> Record:
     record = core.new_record(source.cwd, source.root, source.settings, source.workspace)
     record.origin, record.title, record.grants = source.id, source.title, list(source.grants)
+    record.ancestor = source.ancestor or source.id
     record.message_prefix, record.login = source.message_prefix, source.login
     return record
 
@@ -129,7 +130,9 @@ def history(core: Core, op: ops.History) -> list[Event]:
 
 async def remove(core: Core, op: ops.Remove) -> None:
     conversation = core.find(op.conversation)
-    record = conversation.record
+    record, others = conversation.record, [other for other, _ in core.store.records()]
+    if adopted := [other.id for other in others if other.adopted and other.origin == record.id]:
+        raise InvalidState(f"Its adopted subagents run in {record.id}. Remove those first: {', '.join(adopted)}.")
     record.archived = True  # so that no prompt arrives while it closes
     await conversation.close()
     conversation.journal.commit()
