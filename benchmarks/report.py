@@ -41,7 +41,8 @@ class Result:
         if not self.against:
             return self.figures[HOSTLER] <= self.limit
         other = self.figures[self.against]
-        return self.figures[HOSTLER] <= max(self.limit * other, other + self.slack)
+        allowed = max(self.limit * other, other + self.slack) if self.slack else self.limit * other
+        return self.figures[HOSTLER] <= allowed
 
     def cells(self) -> list[str]:
         figures = [self._amount(self.figures[name]) if name in self.figures else "" for name in CONTENDERS]
