@@ -11,7 +11,7 @@ from aiohttp.test_utils import RawTestServer
 from hostler.agents.base import Launch
 from hostler.agents.opencode import AGENT
 from hostler.agents.signals import Woke
-from hostler.model.errors import AgentFailed, SessionLost, TimedOut
+from hostler.model.errors import AgentFailed, Misuse, SessionLost, TimedOut
 from hostler.model.events import UserMessage
 from hostler.model.prompts import Image, Reference
 from hostler.model.settings import Settings
@@ -20,7 +20,7 @@ ANSWERS = {
     "/config": {},
     "/agent": [{"name": name, "mode": "primary", "permission": []} for name in ("build", "plan")],
     "/config/providers": {
-        "providers": [{"id": "p", "models": {"org/m": {"limit": {"context": 9}}}}],
+        "providers": [{"id": "p", "models": {"org/m": {"limit": {"context": 9}, "variants": {"high": {}}}}}],
         "default": {"p": "org/m"},
     },
     "/instance/dispose": True,
@@ -138,6 +138,12 @@ async def test_a_prompt_names_its_directory_id_and_choices(tmp_path, settings, f
     parts = [{"type": "text", "text": "hi"}, image, {"type": "text", "text": "issue #7: Bug"}]
     body = {"messageID": "msg_1", "parts": parts, "model": {"providerID": "p", "modelID": "org/m"}, **fields}
     assert fake.requests[-1] == ("/session/ses_S/prompt_async", {"directory": str(tmp_path)}, body)
+
+
+async def test_an_effort_that_the_model_lacks_is_refused_by_name(tmp_path):
+    async with Fake().driver(tmp_path, effort="huge") as driver:
+        with pytest.raises(Misuse, match="default, high"):
+            await driver.start()
 
 
 async def test_a_session_that_is_gone_is_lost(tmp_path):

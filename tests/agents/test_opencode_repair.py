@@ -12,6 +12,7 @@ from aiohttp.test_utils import RawTestServer
 import hostler
 from hostler import events
 from hostler.testing import Delegate, Gate, Say, Shell
+from support import until
 
 
 class Proxy:
@@ -98,7 +99,7 @@ async def test_a_turn_that_ends_unseen_is_told_once_though_reads_fail(workspace,
     gate = Gate()
     steps = [[Say(f"Step {number}."), Shell("true")] for number in range(3)]
     model.script([Say("Be"), gate, Say("gun."), Shell("true")], *steps, "Done.", "Next.")
-    conversation = await workspace.conversation(agent="opencode", approve="auto")
+    conversation = await workspace.conversation(agent="opencode")
     seen = []
     async for event in await conversation.send("go"):
         seen.append(event)
@@ -107,15 +108,32 @@ async def test_a_turn_that_ends_unseen_is_told_once_though_reads_fail(workspace,
             gate.open()
             await proxy.until("/permission", bool)
             proxy.open.set()
-        elif isinstance(event, events.RequestClosed) and story(seen).count("bash") == 4:
+        elif isinstance(event, events.RequestOpened) and story(seen).count("bash") < 4:
+            await conversation.allow(event.request)
+        elif isinstance(event, events.RequestOpened):
             proxy.cut()
+            await conversation.allow(event.request)
             await proxy.idle()
             proxy.failures = {"message": 2, "status": 1}
             proxy.open.set()
+    assert proxy.failures == {"message": 0, "status": 0}
     call = ["bash", "completed"]
     assert story(seen) == ["Begun.", *call, "Step 0.", *call, "Step 1.", *call, "Step 2.", *call, "Done.", "completed"]
     assert (seen[-1].text, seen[-1].usage.input_tokens) == ("Done.", 50)
     assert story([event async for event in await conversation.send("again")]) == ["Next.", "completed"]
+
+
+async def test_closing_cancels_a_repair_that_is_under_way(workspace, proxy, model):
+    model.script([Say("Be"), gate := Gate()])
+    conversation = await workspace.conversation(agent="opencode")
+    turn = await conversation.send("go")
+    await gate.reached()
+    proxy.cut()
+    proxy.failures = {"message": 1000}
+    proxy.open.set()
+    await until(lambda: proxy.failures["message"] < 999)
+    await conversation.close()
+    assert ((await turn.result()).status, (await conversation.info()).live) == ("stopped", False)
 
 
 async def test_text_that_streams_across_a_drop_is_whole(workspace, proxy, model):

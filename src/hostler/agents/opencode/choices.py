@@ -82,10 +82,14 @@ class Choices:
         """The fields of a prompt that carry these settings."""
         if settings.mode and settings.mode not in self._modes:
             raise Misuse(f"OpenCode has no mode {settings.mode!r}. Choose one of {', '.join(self._modes)}.")
-        fields: dict[str, Any] = {"model": self._check(self._model(settings))}
+        model = self._model(settings)
+        fields: dict[str, Any] = {"model": self._check(model)}
         if settings.mode:
             fields["agent"] = settings.mode
         if settings.effort not in (None, "default"):
+            if settings.effort not in (variants := self._models[model or ""].variants):  # OpenCode would ignore it
+                choices = ", ".join(("default", *variants))
+                raise Misuse(f"{model} has no effort {settings.effort!r}. Choose one of {choices}.")
             fields["variant"] = settings.effort
         return fields
 
