@@ -39,7 +39,7 @@ $(BIN)/pip:
 
 # The tests run their own copies of the agents, at the versions that the drivers name.
 .cache/agents/installed: $(AGENTS:%=src/hostler/agents/%/__init__.py) | .venv/installed
-	for agent in $(AGENTS); do HOSTLER_HOME=.cache $(BIN)/hostler agents install $$agent || exit; done
+	$(BIN)/python scripts/install_agents.py $(AGENTS)
 	@touch $@
 
 # A second ACP agent beside `opencode acp`. hostler has no installer for those.
