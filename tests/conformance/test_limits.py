@@ -82,4 +82,4 @@ async def test_another_agent_goes_on_after_a_usage_limit(begin, model, agent):
     assert (await conversation.info()).agent == OTHER[agent]
     assert model.requests[-1].api != model.requests[0].api
     said = ["Remember the heron", "Half done.", "echo step"]
-    assert among(model.requests[-1].text, *said) == said
+    assert among(model.requests[-1].text, *said) == [*said, said[0]]  # the history, then the prompt again, whole
