@@ -23,6 +23,7 @@ bench: .venv/installed .cache/agents/installed packages
 packages:
 	@scripts/need bubblewrap "command -v bwrap"
 	@scripts/need ripgrep "command -v rg"
+	@scripts/need openssl "command -v openssl"
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("hostler needs Python 3.11 or later. Name one, as in `make PYTHON=python3.12`.")'

@@ -106,3 +106,13 @@ def processes(*argv):
             if process.status() != psutil.STATUS_ZOMBIE and tuple(process.cmdline()[: len(argv)]) == argv:
                 found.append(process)
     return found
+
+
+def agent_port():
+    """The one port on which a process under this one listens."""
+    ports = set()
+    for process in processes():
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # a keeper lets only root look
+            ports |= {each.laddr.port for each in process.net_connections() if each.status == psutil.CONN_LISTEN}
+    (port,) = ports
+    return port

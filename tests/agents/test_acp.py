@@ -6,11 +6,9 @@ import re
 import sys
 from asyncio.subprocess import DEVNULL
 from base64 import b64decode
-from contextlib import suppress
 from pathlib import Path
 
 import aiohttp
-import psutil
 import pytest
 
 import hostler
@@ -18,7 +16,7 @@ from hostler import details, events
 from hostler.model.errors import AgentNotFound, BadConfig, Unsupported
 from hostler.model.prompts import Image
 from hostler.testing import Call, Edit, Fail, Say, Shell, Think, Tokens, UsageLimit
-from support import first, of, open_host, play, processes, stored, text_of, until
+from support import agent_port, first, of, open_host, play, processes, stored, text_of, until
 
 ROOT = Path(__file__).parents[2]
 PIXEL = b64decode("iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==")
@@ -157,12 +155,7 @@ async def test_a_missing_login_is_named(home):
 async def test_the_port_of_opencode_needs_a_password(home):
     async with open_host() as host, aiohttp.ClientSession() as http:
         await play(await converse(host, home, "opencode-acp"), "Hi")
-        ports = set()
-        for process in processes():
-            with suppress(psutil.NoSuchProcess):
-                ports |= {each.laddr.port for each in process.net_connections() if each.status == psutil.CONN_LISTEN}
-        (port,) = ports
-        async with http.get(f"http://127.0.0.1:{port}/session") as response:
+        async with http.get(f"http://127.0.0.1:{agent_port()}/session") as response:
             assert response.status == 401
 
 

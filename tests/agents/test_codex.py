@@ -420,7 +420,7 @@ async def test_a_new_login_in_the_terminal_reaches_the_sandbox_and_a_ruined_copy
 
 
 async def test_every_variable_that_codex_sets_for_its_commands_is_known_as_enclosing(codex, model):
-    model.script(Shell("compgen -e CODEX"))
+    model.script(Shell("env | grep -o '^CODEX[A-Z_]*'"))
     (end,) = of(events.ToolEnded, await play(await codex()))
     assert "CODEX_THREAD_ID" in end.output
     assert [name for name in end.output.split() if not any(fnmatchcase(name, glob) for glob in AGENT.enclosing)] == []

@@ -13,6 +13,7 @@ import hostler
 from hostler import events
 from hostler.model import details
 from hostler.testing import Call, Delegate, Say, Shell, Write
+from support import agent_port
 
 
 @pytest.fixture
@@ -124,11 +125,12 @@ async def test_a_patch_shows_its_diff_with_a_deleted_file_going_to_dev_null(work
 
 
 async def test_the_port_needs_a_password_that_commands_do_not_get(workspace, model):
-    # The server is this test's own, and the only one on its network, so it has OpenCode's first choice of port.
-    probe = "import http.client as h; c = h.HTTPConnection('127.0.0.1', 4096); c.request('GET', '/session'); "
-    model.script(Shell(f'env; python -c "{probe} print(c.getresponse().status)"'), "done")
     env = {"HTTP_PROXY": "http://127.0.0.1:9", "NO_PROXY": model.url.removeprefix("http://")}
-    await run(await workspace.conversation(agent="opencode", approve="auto", env=env))
+    conversation = await workspace.conversation(agent="opencode", approve="auto", env=env)
+    await run(conversation)
+    probe = f"import http.client as h; c = h.HTTPConnection('127.0.0.1', {agent_port()}); c.request('GET', '/session')"
+    model.script(Shell(f'env; python -c "{probe}; print(c.getresponse().status)"'), "done")
+    await run(conversation)
     (output,) = model.requests[-1].tool_results
     assert output.split()[-1] == "401"
     assert "OPENCODE_SERVER" not in output
