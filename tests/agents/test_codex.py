@@ -273,7 +273,7 @@ async def test_a_new_workspace_does_not_index_the_users_old_transcripts(home, st
     (state / "sessions/2020/01/01").mkdir(parents=True)
     transcript.rename(state / "sessions/2020/01/01" / transcript.name)
     await in_a_new_host(home)
-    (index,) = home.hostler_home.glob("**/state_*.sqlite")
+    (index,) = (each for each in home.hostler_home.glob("**/state_*.sqlite") if each.parent.name != "codex-seed")
     with closing(sqlite3.connect(index)) as database:
         assert database.execute("SELECT count(*) FROM threads").fetchone() == (1,)
 

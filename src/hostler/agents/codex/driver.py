@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from msgspec.json import decode, encode
 
 from hostler.agents.base import Driver, Invocation, Launch, step
-from hostler.agents.codex import account, frames, sessions
+from hostler.agents.codex import account, frames, seed, sessions
 from hostler.agents.codex.logins import Logins
 from hostler.agents.codex.project import Project
 from hostler.agents.codex.server import Server, result
@@ -55,6 +55,7 @@ class CodexDriver(Driver):
         self._initialized = asyncio.Event()
         self._mode: dict[str, object] | None = None
         self._prompt_call: str | None = None
+        self._gives_seed = False
 
     def invocation(self) -> Invocation:
         launch, settings = self.launch, self.launch.settings
@@ -65,6 +66,8 @@ class CodexDriver(Driver):
             paths = sessionless_paths(self._home)
         elif launch.cache:
             overrides["sqlite_home"] = str(launch.cache)
+            unsown = settings.persistent and seed.sow(launch.cache)
+            self._gives_seed = unsown and not (launch.session or launch.fork)  # those index every transcript
             paths = sandbox_paths(self._home, launch.cache, launch)
         if self._credential in account.API_KEYS:
             overrides["cli_auth_credentials_store"] = "ephemeral"  # or logging in would write auth.json
@@ -98,6 +101,8 @@ class CodexDriver(Driver):
             await self._server.call("initialize", clientInfo=client, capabilities=capabilities)
         self.write(jsonrpc.notification("initialized", {}))
         self._initialized.set()
+        if self._gives_seed and self.launch.cache:
+            seed.harvest(self.launch.cache)
         async with step("Codex to log in"):
             await self._log_in()
         if self.launch.sessionless:
