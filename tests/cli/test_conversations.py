@@ -94,6 +94,14 @@ def test_a_session_from_the_agents_own_terminal_is_imported(cli, model, home):
     assert name in cli("import", session["id"], "-a", "claude", code=1).stderr
 
 
+def test_show_says_to_close_a_live_conversation_before_its_terminal_takes_over(cli):
+    cli("run", "Go", "-a", "codex")
+    name = cli.json("ls")[0]["id"]
+    assert f"hostler close {name} && cd " in cli("show", name).stdout
+    cli("close", name)
+    assert (cli.json("show", name)["live"], "hostler close" in cli("show", name).stdout) == (False, False)
+
+
 def test_a_subagent_has_a_timeline_of_its_own(cli, model):
     model.script(Delegate("Make it", "Maker"), Shell("touch made"), "Inner words.", "Outer words.")
     run = cli.start("run", "Go", "-a", "claude")
