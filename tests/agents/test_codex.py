@@ -19,6 +19,7 @@ import hostler
 from hostler.agents.codex import AGENT
 from hostler.model import details, events
 from hostler.testing import Ask, Call, Cut, Delegate, Fail, Gate, Read, Say, Search, Shell, Think, Todo, Tokens, Write
+from support import of
 
 # The first has `exec_command`; the default model calls its tools from JavaScript.
 both_tool_families = pytest.mark.parametrize("name", ["gpt-5.5", None], ids=["exec_command", "exec"])
@@ -59,10 +60,6 @@ async def play(conversation, text="Go", on_request=None):
         if on_request and isinstance(event, events.RequestOpened):
             await on_request(event)
     return seen
-
-
-def of(kind, seen):
-    return [event for event in seen if isinstance(event, kind)]
 
 
 def configure(state, top="", tables=""):

@@ -13,7 +13,7 @@ import hostler
 from hostler import events
 from hostler.model import details
 from hostler.testing import Call, Delegate, Say, Shell, Write
-from support import agent_port
+from support import agent_port, of
 
 
 @pytest.fixture
@@ -24,10 +24,6 @@ async def workspace(home):
 
 async def run(conversation, text="go"):
     return [event async for event in await conversation.send(text)]
-
-
-def of(kind, seen):
-    return [event for event in seen if isinstance(event, kind)]
 
 
 def configure(home, **settings):

@@ -38,6 +38,9 @@ class Profile(Struct, frozen=True):
     agent: Agent
     config: AgentConfig
 
+    def command(self, env: Env) -> list[str]:
+        return [expand_user(word, env) for word in self.config.command or (self.agent.program,)]
+
 
 class Program(Struct, frozen=True):
     argv: Sequence[str]
@@ -73,14 +76,14 @@ class Catalog:
             return self.profile(name)
         for known in self.config.agent_names(plugins=False):
             profile = self.profile(known)
-            if shutil.which(_command(profile, env)[0], path=os.pathsep.join(self._places(env))):
+            if shutil.which(profile.command(env)[0], path=os.pathsep.join(self._places(env))):
                 return profile
         raise AgentNotFound("No coding agent is installed. Run `hostler agents install claude`, or codex, or opencode.")
 
     def locate(self, profile: Profile, env: Env) -> Program:
         """Find the agent's program, and the interpreter that its first line asks for."""
         places = self._places(env)
-        name, *args = _command(profile, env)
+        name, *args = profile.command(env)
         table = f"[agents.{profile.name}] in {self.home.config}"
         install = f"Run `hostler agents install {profile.name}`" if profile.agent.package else "Install it"
         fix = f"{install}, or set `command` under {table}."
@@ -117,10 +120,6 @@ class Catalog:
 def expand_user(text: str, env: Env) -> str:
     """`~/` in `config.toml` means the caller's home, which need not be the daemon's."""
     return env.get("HOME", "~") + text[1:] if text.startswith("~/") else text
-
-
-def _command(profile: Profile, env: Env) -> list[str]:
-    return [expand_user(word, env) for word in profile.config.command or (profile.agent.program,)]
 
 
 def _find(name: str, places: Sequence[str], what: str, fix: str) -> str:

@@ -119,8 +119,9 @@ class Launcher(Struct, frozen=True):
             return None
         variables = configured_variables(profile, {"HOME": os.path.expanduser("~")})
         words = [f"{name}={shlex.quote(value)}" for name, value in variables.items() if not looks_secret(name, value)]
-        program = [expand_user(word, os.environ) for word in profile.config.command or (profile.agent.program,)]
-        return " ".join(["cd", shlex.quote(record.root), "&&", *words, shlex.join([*program, *args])])
+        return " ".join(
+            ["cd", shlex.quote(record.root), "&&", *words, shlex.join([*profile.command(os.environ), *args])]
+        )
 
     def exchange(self, record: Record) -> Path:
         """Attached files and the sockets of Python tools. Forks share it, since their histories name those files."""

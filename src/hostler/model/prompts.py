@@ -1,5 +1,6 @@
 """What a user sends to an agent: prompts with their attachments, and replies to its requests."""
 
+from base64 import b64encode
 from typing import Any
 
 from msgspec import Struct
@@ -12,6 +13,10 @@ MAX_PROMPT = 32 * 2**20
 class Image(Struct, frozen=True, tag="image"):
     media_type: str
     data: bytes
+
+    @property
+    def data_url(self) -> str:
+        return f"data:{self.media_type};base64,{b64encode(self.data).decode()}"
 
 
 class Reference(Struct, frozen=True, tag="reference"):

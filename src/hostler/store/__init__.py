@@ -60,7 +60,10 @@ class Store:
         """A few of those whose id begins with `prefix`."""
         return self._records("id >= ?1 AND id < ?1 || '~' AND NOT draft LIMIT 5", prefix)
 
-    def records(self) -> list[tuple[Record, int]]:
+    def records(self) -> list[Record]:
+        return self._records("NOT draft")
+
+    def listing(self) -> list[tuple[Record, int]]:
         """Each conversation with its last `seq`."""
         last = f"SELECT max(key) % {SPAN} FROM events WHERE key > c.key * {SPAN} AND key < (c.key + 1) * {SPAN}"
         rows = self._query(f"SELECT record, ({last}) FROM conversations AS c WHERE NOT draft")

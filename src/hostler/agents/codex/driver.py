@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Sequence
 
 from msgspec.json import decode, encode
@@ -329,7 +328,7 @@ def _said(role: str, text: str) -> dict[str, object]:
 
 def _input(part: str | Attachment) -> dict[str, str]:
     if isinstance(part, Image):
-        return {"type": "image", "url": f"data:{part.media_type};base64,{b64encode(part.data).decode()}"}
+        return {"type": "image", "url": part.data_url}
     return {"type": "text", "text": str(part)}
 
 

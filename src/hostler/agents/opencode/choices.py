@@ -1,6 +1,5 @@
 """The model, mode and effort of a conversation, checked against what the server offers."""
 
-import base64
 import difflib
 import re
 from collections.abc import Sequence
@@ -138,5 +137,4 @@ def prompt_parts(message: UserMessage) -> list[dict[str, str]]:
 
 def _file(number: int, image: Image) -> dict[str, str]:
     name = f"attachment-{number}.{image.media_type.partition('/')[2]}"
-    url = f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}"
-    return {"type": "file", "mime": image.media_type, "filename": name, "url": url}
+    return {"type": "file", "mime": image.media_type, "filename": name, "url": image.data_url}

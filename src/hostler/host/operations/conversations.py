@@ -45,7 +45,7 @@ def show(core: Core, op: ops.Show) -> ConversationInfo:
 
 
 def list_all(core: Core, op: ops.ListConversations) -> list[ConversationInfo]:
-    infos = [core.info(record, seq) for record, seq in core.store.records() if op.archived or not record.archived]
+    infos = [core.info(record, seq) for record, seq in core.store.listing() if op.archived or not record.archived]
     return sorted(infos, key=lambda info: info.updated, reverse=True)
 
 
@@ -84,9 +84,9 @@ async def adopt(core: Core, op: ops.Adopt) -> ConversationInfo:
     parent.journal.commit()
     known = {each.subagent or "": each for each, _ in core.store.subagents(parent.record)}
     subagent = complete(op.subagent, known, "subagent", f"hostler subagents {parent.record.id}")
-    for other, last_seq in core.store.records():
+    for other in core.store.records():
         if other.adopted and (other.origin, other.session) == (parent.record.id, subagent):
-            return core.info(other, last_seq)
+            return core.info(other, core.store.last_seq(other))
     record = _offspring(core, parent.record)
     record.adopted, record.session, record.title = True, subagent, known[subagent].description or ""
     last = parent.journal.last_seq
@@ -130,12 +130,12 @@ def history(core: Core, op: ops.History) -> list[Event]:
 
 async def remove(core: Core, op: ops.Remove) -> None:
     conversation = core.find(op.conversation)
-    record, others = conversation.record, [other for other, _ in core.store.records()]
-    if adopted := [other.id for other in others if other.adopted and other.origin == record.id]:
+    record = conversation.record
+    if adopted := [other.id for other in core.store.records() if other.adopted and other.origin == record.id]:
         raise InvalidState(f"Its adopted subagents run in {record.id}. Remove those first: {', '.join(adopted)}.")
     record.archived = True  # so that no prompt arrives while it closes
     await conversation.close()
     conversation.journal.commit()
     core.store.remove(record)
     core.forget(conversation)
-    core.launcher.remove_files(record, [other for other, _ in core.store.records()])
+    core.launcher.remove_files(record, core.store.records())
