@@ -120,7 +120,8 @@ async def test_the_tree_ends_when_its_owner_is_killed_during_the_start(trees, mi
 
 
 async def test_a_killed_keeper_reads_as_a_killed_child_and_leaves_nothing(trees):
-    async with trees.shell("setsid sh -c 'env -i sleep 600; :' & sleep 600") as process:
+    # A shell that outlives its command by an instant says "Killed".
+    async with trees.shell("exec 2>/dev/null; setsid sh -c 'env -i sleep 600; :' & sleep 600") as process:
         await trees.sleepers(2)
         trees.keeper().kill()
         assert await collect(process.events()) == [Exited(1, -signal.SIGKILL), Closed(2)]
