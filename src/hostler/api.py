@@ -17,10 +17,12 @@ from hostler.model.errors import (
     HostlerError,
     InvalidState,
     Misuse,
+    NotAllowed,
     NotFound,
     NotLoggedIn,
     RequestNotOpen,
     SandboxUnavailable,
+    ServiceFailed,
     SessionLost,
     SpawnFailed,
     StdinClosed,
@@ -32,6 +34,7 @@ from hostler.model.errors import (
     Unsupported,
 )
 from hostler.model.prompts import File, Image, Reference
+from hostler.model.sandbox import SandboxRules
 from hostler.model.settings import Limits, McpServer
 from hostler.model.views import ConversationInfo, QueuedPrompt, RequestInfo, UsageRow, WorkspaceInfo
 
@@ -58,6 +61,7 @@ __all__ = [
     "Mode",
     "Model",
     "NativeSession",
+    "NotAllowed",
     "NotFound",
     "NotLoggedIn",
     "Offer",
@@ -66,7 +70,9 @@ __all__ = [
     "RequestInfo",
     "RequestNotOpen",
     "Result",
+    "SandboxRules",
     "SandboxUnavailable",
+    "ServiceFailed",
     "SessionLost",
     "SpawnFailed",
     "StdinClosed",

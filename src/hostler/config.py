@@ -8,6 +8,9 @@ from msgspec import Meta, Struct
 
 from hostler.home import Home
 from hostler.model.errors import BadConfig
+from hostler.model.notifications import NotifyConfig
+from hostler.model.sandbox import SandboxRules
+from hostler.model.services import SidecarConfig
 
 BUILT_IN = ("claude", "codex", "opencode")
 ENTRY_POINTS = "hostler.agents"
@@ -25,6 +28,9 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     default_agent: str | None = None
     idle_seconds: Annotated[float, Meta(ge=0)] = 600
     agents: dict[str, AgentConfig] = {}
+    sandbox: SandboxRules = SandboxRules()
+    sidecars: dict[str, SidecarConfig] = {}
+    notify: NotifyConfig = NotifyConfig()
 
     def agent_names(self, *, plugins: bool = True) -> list[str]:
         return list(dict.fromkeys((*BUILT_IN, *self.agents, *(plugged_in() if plugins else ()))))

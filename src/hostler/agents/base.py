@@ -184,6 +184,10 @@ class Agent(ABC):
         Raises `NotLoggedIn`, naming the variable, where the agent's settings call for one that is not set.
         """
 
+    def hosts(self, env: Env, model: str | None) -> Sequence[str]:
+        """The hosts that it needs for its model and its login. They stay open when the network is closed."""
+        return ()
+
     def terminal_args(self, session: str) -> Sequence[str] | None:
         """The arguments with which its program continues `session` in a terminal."""
         return None

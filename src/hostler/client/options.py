@@ -9,6 +9,7 @@ from hostler.client.functions import Function, Tool
 from hostler.client.shapes import schema_of
 from hostler.model.errors import Misuse
 from hostler.model.prompts import Attachment, Prompt
+from hostler.model.sandbox import SandboxRules
 from hostler.model.settings import Approve, Limits, McpServer, Sandbox, Settings
 
 Attachments = Iterable[Attachment | StrPath] | StrPath
@@ -20,6 +21,7 @@ class Options(TypedDict, total=False):
     effort: str | None
     approve: Approve
     sandbox: Sandbox
+    sandbox_rules: SandboxRules
     trust: bool
     env: Mapping[str, str] | None
     persistent: bool

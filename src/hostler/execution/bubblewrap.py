@@ -67,6 +67,8 @@ def wrapper(program: Path, policy: Policy) -> Iterator[Wrapper]:
     layout = lay_out(policy, KEEPER_PATHS)
     # No --die-with-parent: the keeper sees the owner die, and gives the tree its grace period.
     argv = [str(program), "--unshare-pid", "--as-pid-1", "--unshare-ipc", "--cap-drop", "ALL", *_root_options()]
+    if policy.hosts is not None:
+        argv.append("--unshare-net")
     # Root needs no capability to write the kernel's settings, and the kernel runs what `core_pattern` names.
     seal = ["--remount-ro", "/proc"] if os.getuid() == 0 else []
     files: list[int] = []

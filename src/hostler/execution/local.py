@@ -8,10 +8,11 @@ from pathlib import Path, PurePath, PurePosixPath
 from msgspec.structs import replace
 
 from hostler.execution import bubblewrap as bwrap
+from hostler.execution import limits, standins
 from hostler.execution.policy import Policy
 from hostler.model.errors import Misuse, SpawnFailed
 from hostler.process import Command, Process, open_process
-from hostler.process.lifeline import KeeperFailed
+from hostler.process.lifeline import KeeperFailed, Wrapper
 from hostler.process.markers import VARIABLE, end_marked, new_marker
 
 
@@ -44,9 +45,13 @@ class LocalExecutor:
     def sweep(self) -> None:
         """End what is left of the trees whose owner was killed. Call it before anyone spawns with these markers."""
         if self._markers and (records := list(self._markers.glob("*"))):
-            end_marked({record.name for record in records})
+            markers = {record.name for record in records}
+            end_marked(markers)
+            limits.sweep(markers)
             for record in records:
                 record.unlink()
+        if self._markers:
+            standins.sweep(self._markers)
 
     @asynccontextmanager
     async def _sandboxed(self, command: Command, policy: Policy) -> AsyncIterator[Process]:
@@ -55,9 +60,12 @@ class LocalExecutor:
             # It ends without a sweep too, but a host that starts meanwhile must not resume an agent that still runs.
             marker = stack.enter_context(self._recorded_marker())
             command = replace(command, env={**command.env, VARIABLE: marker})
+            stack.enter_context(standins.held(policy, self._markers))
+            before, after = stack.enter_context(limits.enforced(policy, marker))
             try:
                 with bwrap.wrapper(program, policy) as wrapper:
-                    process = await stack.enter_async_context(open_process(command, wrapper))
+                    limited = Wrapper([*before, *wrapper.argv, *after], wrapper.fds)
+                    process = await stack.enter_async_context(open_process(command, limited))
             except KeeperFailed as error:
                 raise bwrap.explain(program, error.output) from None
             yield process

@@ -27,6 +27,11 @@ class Policy(Struct, frozen=True):
     """
 
     paths: Mapping[Path, Access]
+    hosts: tuple[str, ...] | None = (
+        None  # `None` is the machine's network; else one of its own, that leads only to these
+    )
+    max_memory: int | None = None  # bytes
+    max_processes: int | None = None
 
     def fingerprint(self) -> Hashable:
         """Changes when a path appears, vanishes or is replaced, after which a running sandbox no longer holds it."""

@@ -41,7 +41,7 @@ class Recipe(Struct, frozen=True):
 
     def complete(self, invocation: Invocation) -> tuple[Command, Policy | None]:
         argv, env = (*self.program.argv, *invocation.args), {**self.launch.env, **invocation.env}
-        policy = self.policy and Policy({**self.policy.paths, **invocation.paths})
+        policy = self.policy and replace(self.policy, paths={**self.policy.paths, **invocation.paths})
         return Command(argv, self.launch.cwd, env, stdin=True, umask=self.umask), policy
 
 
@@ -100,6 +100,8 @@ class Launcher(Struct, frozen=True):
                     cache: Access.WRITE if settings.persistent else Access.PRIVATE,
                 },
             )
+            if (hosts := settings.sandbox_rules.allowed_hosts) is not None:
+                policy = replace(policy, hosts=(*hosts, *profile.agent.hosts(env, settings.model)))
             env |= {"TMPDIR": "/tmp", "XDG_CACHE_HOME": str(cache), "npm_config_cache": str(cache / "npm")}
         if settings.tools:
             bridge = tools.bridge_to(self.exchange(record), record)

@@ -70,6 +70,18 @@ class SpawnFailed(HostlerError):
     code = "spawn_failed"
 
 
+class ServiceFailed(HostlerError):
+    """A supervised service did not become healthy, or its restarts are paused."""
+
+    code = "service_failed"
+
+
+class NotAllowed(HostlerError):
+    """The token is unknown, or its scope does not cover the call."""
+
+    code = "not_allowed"
+
+
 class StdinClosed(HostlerError):
     code = "stdin_closed"
 

@@ -177,7 +177,7 @@ _SUBAGENT_FIELDS = [name for name in SubagentUpdated.__struct_fields__ if name n
 class Notice(BaseEvent, frozen=True):
     """Something that the user should know, and that does not end the turn. A `retry` has its `attempt`."""
 
-    kind: Literal["retry", "denied", "untrusted", "context_rebuilt", "continuing", "warning"]
+    kind: Literal["retry", "denied", "untrusted", "host_refused", "planted", "context_rebuilt", "continuing", "warning"]
     text: str
     attempt: int | None = None
 

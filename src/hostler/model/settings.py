@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from hostler.model.errors import Misuse, TooLarge
+from hostler.model.sandbox import SandboxRules
 
 Approve = Literal["ask", "auto", "deny"]
 Sandbox = Literal["workspace", "read-only", "off"]
@@ -48,6 +49,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     effort: str | None = None
     approve: Approve = "ask"
     sandbox: Sandbox = "workspace"
+    sandbox_rules: SandboxRules = SandboxRules()
     trust: bool = False
     env: dict[str, str] = {}
     persistent: bool = True

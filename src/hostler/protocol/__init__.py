@@ -11,6 +11,7 @@ from hostler.model.catalog import NativeSession, Offer
 from hostler.model.errors import Misuse
 from hostler.model.events import Event, RequestOpened, SubagentUpdated, TurnEnded
 from hostler.model.prompts import Prompt, Reply
+from hostler.model.services import ServiceInfo
 from hostler.model.settings import Limits, Sandbox, Settings
 from hostler.model.views import ConversationInfo, QueuedPrompt, RequestInfo, UsageRow, WorkspaceInfo
 
@@ -248,6 +249,7 @@ class DaemonInfo(Struct, frozen=True):
     home: str
     on_demand: bool  # it exits when it has had nothing to serve for a while
     live_conversations: int
+    services: tuple[ServiceInfo, ...] = ()
 
 
 class DaemonStatus(Operation[DaemonInfo], frozen=True, tag="daemon.status"):
