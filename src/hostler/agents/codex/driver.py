@@ -52,6 +52,7 @@ class CodexDriver(Driver):
             login_files(self._home) if launch.cache and not launch.sessionless else (), self._server.call
         )
         self._initialized = asyncio.Event()
+        self._news = asyncio.Event()
         self._mode: dict[str, object] | None = None
         self._prompt_call: str | None = None
         self._gives_seed = False
@@ -84,6 +85,7 @@ class CodexDriver(Driver):
         elif message.id is None:
             if message.method and (signals := self._translator.notification(message)):
                 self.emit(signals)
+                self._news.set()
         elif message.method is None:
             self._answered(message)
         elif signals := self._translator.request(message.id, message):
@@ -182,7 +184,8 @@ class CodexDriver(Driver):
         """Subagents and commands outlive an interrupt of the main thread, so each thread is stopped and cleaned."""
         if self._translator.thread is None:
             return
-        threads = [self._translator.thread, *self._translator.subagents]
+        subagents = self._translator.subagents
+        threads = [self._translator.thread, *subagents]
         # With no turn id, Codex interrupts whatever runs, even a turn that it has not yet announced.
         calls = {"turn/interrupt": {"turnId": ""}, "thread/backgroundTerminals/clean": {}}
         answers = await asyncio.gather(
@@ -190,6 +193,10 @@ class CodexDriver(Driver):
         )
         for method, answer in zip(calls, answers, strict=False):  # a subagent that Codex has closed refuses both
             result(method, answer)
+        # The answer comes before a subagent's last usage and its end, which belong to the turn that is being stopped.
+        while any(subagents[thread].working for thread in threads[1:]):
+            self._news.clear()
+            await self._news.wait()
 
     async def reply(self, key: str, reply: Reply) -> None:
         if not (answer := self._translator.reply(key, reply)):
