@@ -1,7 +1,7 @@
 """Runs commands on this machine."""
 
 import os
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path, PurePath, PurePosixPath
 
@@ -35,7 +35,9 @@ class LocalExecutor:
             )
         return os.path.realpath(directory)
 
-    def spawn(self, command: Command, policy: Policy | None = None) -> AbstractAsyncContextManager[Process]:
+    def spawn(
+        self, command: Command, policy: Policy | None = None, on_refused: Callable[[str], None] | None = None
+    ) -> AbstractAsyncContextManager[Process]:
         return self._unsandboxed(command) if policy is None else self._sandboxed(command, policy)
 
     def check_sandbox(self) -> Path:
