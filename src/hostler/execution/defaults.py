@@ -18,10 +18,7 @@ NEEDED_FROM_RUN = (
 
 # What git or an agent would later run, outside the sandbox.
 GIT_SETTINGS = ("hooks", "config", "config.worktree")
-AGENT_SETTINGS = (
-    *(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks", ".mcp.json"),
-    *(".codex", ".opencode", "opencode.json", "opencode.jsonc"),
-)
+AGENT_SETTINGS = (".claude", ".mcp.json", ".codex", ".opencode", "opencode.json", "opencode.jsonc", ".gemini")
 
 
 def default_policy(
@@ -120,7 +117,8 @@ def _workspace_rules(workspace: Path, top: Path) -> dict[Path, Access]:
             rules[repository] = Access.WRITE
             guarded += [entry / name for name in ("commondir", "gitdir", "config.worktree")]
             rules |= {entry.parent: Access.READ, entry: Access.WRITE}  # the other worktrees are not ours
-    guarded += [repository / name for name in GIT_SETTINGS]
+    if repository.is_dir():
+        guarded += [repository / name for name in GIT_SETTINGS]
     return rules | dict.fromkeys(guarded, Access.READ)
 
 

@@ -3,15 +3,18 @@
 Paths here are strings, as `pathlib` would take longer than the sandbox takes to start.
 """
 
+import errno
 import os
 import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 from msgspec import Struct
 
 from hostler.execution.policy import Access, Policy, exists
+from hostler.execution.shapes import Shape, is_standin, shape_for
 
 MASKS = (Access.HIDDEN, Access.PRIVATE)
 MAX_LINKS = 40  # as in the kernel
@@ -67,9 +70,35 @@ def writable_places(policy: Policy) -> set[str]:
     return {follow(path).real for path, access in policy.paths.items() if access is Access.WRITE}
 
 
+def open_real(path: str) -> int:
+    """A descriptor for what is at a real path. Raises `OSError` if a link has since been put anywhere on the way."""
+    descriptor = os.open(path, os.O_PATH)
+    if os.readlink(f"/proc/self/fd/{descriptor}") != path:
+        os.close(descriptor)
+        raise OSError(errno.ELOOP, "It was replaced", path)
+    return descriptor
+
+
+def guarded_places(policy: Policy) -> dict[str, Shape]:
+    """The real places that may be stand-ins, each after those above it, and what to make if nothing is there."""
+    rules = resolve(policy)[0]
+    places: dict[str, Shape] = {}
+    for path, access in policy.paths.items():
+        if access is not Access.READ:
+            continue
+        real = follow(path).real
+        if inherited(real, rules) is Access.WRITE and rules.get(real, access) is access:
+            places[real] = shape = shape_for(path.name)
+            if shape is not Shape.NONE:
+                places |= dict.fromkeys(takewhile(lambda parent: parent not in rules, parents(real)), Shape.DIRECTORY)
+        elif is_standin(real):  # left by a crash, perhaps
+            places.setdefault(real, Shape.NONE)
+    return dict(sorted(places.items()))
+
+
 def lay_out(policy: Policy, needed: Iterable[str]) -> Layout:
     """`needed` are real paths that must be readable, and no more, whatever lies above them."""
-    rules, links = _resolve(policy)
+    rules, links = resolve(policy)
     for path in needed:
         rules.setdefault(path, Access.READ)
 
@@ -98,7 +127,7 @@ def lay_out(policy: Policy, needed: Iterable[str]) -> Layout:
     return Layout(dict(sorted(mounts.items())), covered)
 
 
-def _resolve(policy: Policy) -> tuple[dict[str, Access], set[str]]:
+def resolve(policy: Policy) -> tuple[dict[str, Access], set[str]]:
     """The rules by real path, and the symlinks that lead to what they expose."""
     writable = writable_places(policy)
     rules: dict[str, Access] = {}

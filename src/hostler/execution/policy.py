@@ -8,6 +8,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from hostler.execution.shapes import is_standin
+
 AT_FDCWD, STATX_BTIME, STATX_SIZE, STATX_BTIME_FIELD = -100, 0x800, 256, slice(80, 92)
 
 
@@ -23,7 +25,8 @@ class Policy(Struct, frozen=True):
     """Everything is read-only but for `paths`, where the rule on the longest path wins.
 
     A rule holds for the place that its path leads to, and of two rules for one place the later wins. A rule for a
-    missing path is skipped, but a missing private directory is made.
+    missing path is skipped, with two exceptions: a private directory is made, and a read-only path below a writable
+    one cannot be made. Its name says what stands in for it meanwhile, and a few names get nothing: see `shapes`.
     """
 
     paths: Mapping[Path, Access]
@@ -34,8 +37,30 @@ class Policy(Struct, frozen=True):
     max_processes: int | None = None
 
     def fingerprint(self) -> Hashable:
-        """Changes when a path appears, vanishes or is replaced, after which a running sandbox no longer holds it."""
-        return tuple(_identity(p) for p, access in self.paths.items() if exists(p) and access is not Access.PRIVATE)
+        """Changes when a path appears, vanishes or is replaced, after which a running sandbox no longer holds it.
+
+        A stand-in counts as missing, so its coming and going changes nothing, unless it is taken from a sandbox.
+        """
+        present = (path for path, access in self.paths.items() if access is not Access.PRIVATE and exists(path))
+        lost = (
+            path
+            for policy, locks in mount_points
+            if policy is self or self.paths.items() <= policy.paths.items()
+            for path, lock in locks.items()
+            if not _is_at(path, lock)
+        )
+        return *(_identity(path) for path in present if not is_standin(path)), *lost
+
+
+# For each sandbox of this process, the places that may be stand-ins, and a descriptor of what it mounted there.
+mount_points: list[tuple[Policy, dict[str, int]]] = []
+
+
+def _is_at(path: str, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(os.lstat(path), os.fstat(descriptor))
+    except OSError:
+        return False
 
 
 def exists(path: Path) -> bool:
