@@ -1,5 +1,6 @@
 """`config.toml`. It is read whenever it is needed, so an edit takes effect without a restart."""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,9 +8,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from hostler.home import Home
-from hostler.model.errors import BadConfig
+from hostler.model.errors import BadConfig, Misuse
 from hostler.model.notifications import NotifyConfig
-from hostler.model.sandbox import SandboxRules
+from hostler.model.sandbox import PATH_LISTS, SandboxRules
 from hostler.model.services import SidecarConfig
 
 BUILT_IN = ("claude", "codex", "opencode")
@@ -36,6 +37,14 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
         return list(dict.fromkeys((*BUILT_IN, *self.agents, *(plugged_in() if plugins else ()))))
 
 
+TABLES: dict[str, type[Struct]] = {
+    "agents.NAME": AgentConfig,
+    "sandbox": SandboxRules,
+    "sidecars.NAME": SidecarConfig,
+    "notify": NotifyConfig,
+}
+
+
 def plugged_in() -> dict[str, str]:
     """Each entry point names a module that has an `AGENT`."""
     from importlib.metadata import entry_points  # slow to import, and the built-in agents do without it
@@ -48,19 +57,33 @@ def load_config(home: Home) -> Config:
     if not path.exists():
         return Config()
     try:
-        return msgspec.convert(_lower_keys(msgspec.toml.decode(path.read_text("utf-8-sig"))), Config)
+        return _parse(path.read_text("utf-8-sig"))
+    except Misuse as error:
+        raise BadConfig(f"In {path}: {error}") from None
     except (OSError, UnicodeError, msgspec.DecodeError) as error:
-        keys = f"{', '.join(Config.__struct_fields__)}; under [agents.NAME], {', '.join(AgentConfig.__struct_fields__)}"
+        table, shape = next(
+            (each for each in TABLES.items() if f"`$.{each[0].split('.')[0]}" in str(error)), ("", Config)
+        )
+        keys = ", ".join(shape.__struct_fields__) + (f" under [{table}]" if table else "")
         raise BadConfig(
             f"Cannot read {path}: {error}. Correct it; it is TOML in UTF-8, with the keys {keys}."
         ) from None
 
 
+@lru_cache(maxsize=1)  # it is read before every turn
+def _parse(text: str) -> Config:
+    config = msgspec.convert(_lower_keys(msgspec.toml.decode(text)), Config)
+    for path in (path for name in PATH_LISTS for path in getattr(config.sandbox, name)):
+        if not f"{path}/".startswith(("/", "~/")):
+            raise Misuse(f"The path {path} under [sandbox] is relative. Begin it with / or ~/.")
+    return config
+
+
 def _lower_keys(table: Any) -> Any:
-    """Letter case means nothing in a key, except in the name of an environment variable."""
+    """Letter case means nothing in a key, except in the name of an environment variable or a header."""
     if not isinstance(table, dict):
         return table
     lowered = {key.lower(): value for key, value in table.items()}
     if len(lowered) < len(table):
         raise msgspec.DecodeError(f"two of the keys {', '.join(table)} differ only in letter case")
-    return {key: value if key == "env" else _lower_keys(value) for key, value in lowered.items()}
+    return {key: value if key in ("env", "headers") else _lower_keys(value) for key, value in lowered.items()}

@@ -9,7 +9,7 @@ from hostler.client.functions import Function, Tool
 from hostler.client.shapes import schema_of
 from hostler.model.errors import Misuse
 from hostler.model.prompts import Attachment, Prompt
-from hostler.model.sandbox import SandboxRules
+from hostler.model.sandbox import SandboxRules, located
 from hostler.model.settings import Approve, Limits, McpServer, Sandbox, Settings
 
 Attachments = Iterable[Attachment | StrPath] | StrPath
@@ -44,6 +44,8 @@ def settings_of(agent: str | None, options: Options) -> tuple[Settings, list[Too
         for name, value in options.items()
         if value is not None
     }
+    if isinstance(rules := given.get("sandbox_rules", SandboxRules()), SandboxRules):
+        given["sandbox_rules"] = located(rules)
     given["tools"] = tuple(tool.spec for tool in tools)
     return Settings(agent=agent, **given), tools
 

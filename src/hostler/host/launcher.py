@@ -11,13 +11,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hostler.agents.base import Env, ForkPoint, Invocation, Launch, Login
-from hostler.agents.catalog import Catalog, Profile, Program, expand_user
+from hostler.agents.catalog import Catalog, Profile, Program
 from hostler.agents.environment import agent_environment, base_environment, configured_variables, looks_secret
 from hostler.config import load_config
 from hostler.execution import Access, Executor, LocalExecutor, Policy
-from hostler.execution.defaults import default_policy
 from hostler.home import UMASK, Home
 from hostler.host import tools
+from hostler.host.sandbox import Sandbox, configured_state, state_of
 from hostler.model.catalog import Feature
 from hostler.model.errors import Misuse, SpawnFailed, Unsupported
 from hostler.model.settings import TOOL_SERVER
@@ -59,6 +59,11 @@ class Launcher(Struct, frozen=True):
     def check_features(self, record: Record) -> None:
         _check_features(self.catalog().profile(record.agent), record)
 
+    def check_paths(self, record: Record, caller: Env | None) -> None:
+        if record.settings.sandbox != "off":
+            caller = base_environment(os.environ if caller is None else caller)
+            Sandbox(self.catalog(), Path(record.root), record.settings, caller).check_paths()
+
     def bind(self, record: Record, caller: Env | None) -> Recipe:
         """Settle which agent `record` has. Raises, with the next step, for whatever would keep it from starting."""
         caller = base_environment(os.environ if caller is None else caller)
@@ -81,27 +86,24 @@ class Launcher(Struct, frozen=True):
         env = {**env, "PATH": program.path}
         callers = shutil.which("bwrap", path=caller["PATH"])  # a daemon has the PATH of whoever started it
         executor = LocalExecutor(self.markers, [Path(callers)] if callers else catalog.bubblewrap_copies(caller))
+        sandbox = Sandbox(catalog, Path(record.root), settings, {**caller, "PATH": program.path})
         cache = policy = None
-        if settings.sandbox != "off":
+        if settings.sandbox == "off":
+            sandbox.check_off()
+        else:
             executor.check_sandbox()
             cache = self._cache(record) if settings.persistent else TEMPORARY_CACHE
-            own = _state(profile, {**caller, **env})
-            others = [path for each in everyone for path in _state(each, caller) if path not in own]
             words = (*program.argv, *(word for server in settings.mcp_servers.values() for word in server.command))
-            policy = default_policy(
-                Path(record.root),
-                writable=settings.sandbox == "workspace",
-                env={**caller, "PATH": program.path},
-                hidden=[Path(self.home.path), Path(self.home.config_directory), *others],
+            policy = sandbox.policy(
+                own=state_of(profile, {**caller, **env}),
                 programs=[Path(word) for word in words if os.path.isabs(word) and os.path.isfile(word)],
                 extra={
                     **dict.fromkeys((*login.paths, self.exchange(record), tools.BRIDGE), Access.READ),
-                    **dict.fromkeys(_configured_state(profile, caller), Access.WRITE),
+                    **dict.fromkeys(configured_state(profile, caller), Access.WRITE),
                     cache: Access.WRITE if settings.persistent else Access.PRIVATE,
                 },
+                hosts=lambda: profile.agent.hosts(env, settings.model),
             )
-            if (hosts := settings.sandbox_rules.allowed_hosts) is not None:
-                policy = replace(policy, hosts=(*hosts, *profile.agent.hosts(env, settings.model)))
             env |= {"TMPDIR": "/tmp", "XDG_CACHE_HOME": str(cache), "npm_config_cache": str(cache / "npm")}
         if settings.tools:
             bridge = tools.bridge_to(self.exchange(record), record)
@@ -176,12 +178,3 @@ def _fork(profile: Profile, record: Record) -> ForkPoint | None:
     if start and not record.session and start.agent == profile.name and "fork" in profile.agent.features:
         return ForkPoint(start.session, start.anchor)
     return None
-
-
-def _state(profile: Profile, caller: Env) -> list[Path]:
-    env = {**caller, **configured_variables(profile, caller)}
-    return [*profile.agent.state(env), *_configured_state(profile, caller)]
-
-
-def _configured_state(profile: Profile, caller: Env) -> list[Path]:
-    return [Path(expand_user(path, caller)) for path in profile.config.state]

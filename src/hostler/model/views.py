@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from hostler.model.details import Questions, ToolDetail
 from hostler.model.events import RequestKind, Spend
+from hostler.model.sandbox import SandboxRules
 from hostler.model.settings import Approve, Limits, Sandbox
 
 State = Literal["idle", "running", "waiting"]
@@ -25,6 +26,7 @@ class ConversationInfo(Struct, frozen=True, kw_only=True):
     effort: str | None
     approve: Approve
     sandbox: Sandbox
+    sandbox_rules: SandboxRules | None = None  # its own, which add to `config.toml`; `None` in a list
     turn_limits: Limits
     limits: Limits
     login: str | None  # the kind of credential that the agent was last started with, never its value

@@ -18,6 +18,7 @@ from hostler.client.caller import environment
 from hostler.home import Home
 from hostler.model.events import Spend
 from hostler.model.ids import complete
+from hostler.model.sandbox import PATH_LISTS, SandboxRules
 from hostler.model.views import ConversationInfo, State
 
 _GROUPS: tuple[Literal["day", "agent", "workspace"], ...] = ("day", "agent", "workspace")
@@ -61,6 +62,7 @@ def show(conversation: str, as_json: bool) -> None:
         "login": info.login,
         "workspace": wording.tilde(info.cwd),
         "sandbox": info.sandbox,
+        **_rules(info.sandbox_rules or SandboxRules()),
         "approve": info.approve,
         "turns": str(info.turns),
         "queued": wording.plural(info.queued, "prompt") if info.queued else None,
@@ -161,6 +163,15 @@ def _row(info: ConversationInfo) -> list[Cell]:
     place = wording.tilde(info.cwd)
     place = place if len(place) <= 24 else "…" + place[-23:]
     return [(info.id, "bold"), info.agent, _state(info), str(info.turns), wording.age(info.updated), place, info.title]
+
+
+def _rules(rules: SandboxRules) -> dict[str, str | None]:
+    return {
+        **{name: ", ".join(map(wording.tilde, getattr(rules, name))) for name in PATH_LISTS},
+        "network": None if rules.allowed_hosts is None else ", ".join(("its model provider", *rules.allowed_hosts)),
+        "max memory": str(rules.max_memory or ""),
+        "max processes": str(rules.max_processes or ""),
+    }
 
 
 def _spent(turns: int, spend: Spend) -> list[str]:

@@ -11,12 +11,14 @@ from hostler.cli.commands.parameters import F, agent_names, agent_option, known_
 from hostler.cli.prompt import read_prompt
 from hostler.model.errors import Misuse
 from hostler.model.prompts import Prompt
+from hostler.model.sandbox import MOST_PROCESSES, SandboxRules, located
 from hostler.model.settings import Approve, Limits, Sandbox, Settings
 from hostler.model.views import ConversationInfo
 
 DEFAULTS = Settings()
 
 _FILE = click.Path(dir_okay=False)
+_RULE_OPTIONS = ("readable", "writable", "hidden", "allow_host", "close_network", "max_memory", "max_processes")
 
 
 def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
@@ -71,10 +73,10 @@ def changeable_options(command: F) -> F:
     )(command)
 
 
-def settings_options(command: F) -> F:
-    """`cwd`, and what `settings_of` takes."""
+def sandbox_options(command: F) -> F:
+    """`cwd`, `sandbox`, and what `rules_of` takes."""
+    path = click.Path(readable=False)
     return _together(
-        agent_option("claude, codex, opencode or your own."),
         click.option(
             "-C",
             "--cwd",
@@ -84,19 +86,41 @@ def settings_options(command: F) -> F:
             help="The workspace.",
         ),
         click.option(
-            "--approve",
-            type=click.Choice(get_args(Approve), case_sensitive=False),
-            default=DEFAULTS.approve,
-            show_default=True,
-            help="What happens when the agent asks for permission.",
-        ),
-        click.option(
             "--sandbox",
             type=click.Choice(get_args(Sandbox), case_sensitive=False),
             default=DEFAULTS.sandbox,
             show_default=True,
             help="What the agent may write to.",
         ),
+        click.option("--read", "readable", type=path, multiple=True, help="Let it read this too. Repeat for more."),
+        click.option("--write", "writable", type=path, multiple=True, help="Let it write this too. Repeat for more."),
+        click.option("--hide", "hidden", type=path, multiple=True, help="Hide this from it. Repeat for more."),
+        click.option(
+            "--allow-host", metavar="HOST", multiple=True, help="Close the network but for this. Repeat for more."
+        ),
+        click.option("--close-network", is_flag=True, help="Close the network but for the agent's model provider."),
+        click.option("--max-memory", metavar="SIZE", help="Limit the memory of all its processes, such as 4G."),
+        click.option(
+            "--max-processes",
+            type=click.IntRange(1, MOST_PROCESSES),
+            metavar="N",
+            help="Limit the number of its processes and threads.",
+        ),
+    )(command)
+
+
+def settings_options(command: F) -> F:
+    """`cwd`, and what `settings_of` takes."""
+    return _together(
+        agent_option("claude, codex, opencode or your own."),
+        click.option(
+            "--approve",
+            type=click.Choice(get_args(Approve), case_sensitive=False),
+            default=DEFAULTS.approve,
+            show_default=True,
+            help="What happens when the agent asks for permission.",
+        ),
+        sandbox_options,
         click.option("--trust", is_flag=True, help="Load the workspace's own hooks, plugins and MCP servers."),
         changeable_options,
         click.option(
@@ -141,11 +165,17 @@ def changes_of(now: Settings | ConversationInfo, /, **given: Any) -> dict[str, A
     return {name: value for name, value in given.items() if value is not None}
 
 
+def rules_of(allow_host: tuple[str, ...], close_network: bool, **given: Any) -> SandboxRules:
+    return located(SandboxRules(allowed_hosts=allow_host if allow_host or close_network else None, **given))
+
+
 def settings_of(
     instructions: str | None, instructions_file: str | None, mcp_config: tuple[str, ...], **given: Any
 ) -> Settings:
     from_file = None if instructions_file is None else files.read_text(instructions_file).strip()
+    rules = rules_of(**{name: given.pop(name) for name in _RULE_OPTIONS})
     return Settings(
+        sandbox_rules=rules,
         instructions="\n\n".join(filter(None, (from_file, instructions))),
         mcp_servers={name: server for path in mcp_config for name, server in files.read_mcp_servers(path).items()},
         **changes_of(DEFAULTS, **given),

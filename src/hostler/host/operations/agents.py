@@ -46,6 +46,7 @@ async def list_sessions(core: Core, op: ops.ListSessions) -> list[NativeSession]
 
 async def import_session(core: Core, op: ops.Import) -> ConversationInfo:
     record = await core.record_in(op.cwd, op.settings)
+    core.launcher.check_paths(record, op.environment)
     settle(core, record, op.environment)
     chosen = record.settings
     _check_unclaimed(core, record, op.session)
@@ -102,7 +103,13 @@ async def _inquiry(
 ) -> AsyncIterator[AgentProcess]:
     """An agent process with no session, and none of the conversation's extras."""
     kept = record.settings
-    bare = Settings(agent=kept.agent, sandbox=kept.sandbox, env=kept.env, persistent=kept.persistent)
+    bare = Settings(
+        agent=kept.agent,
+        sandbox=kept.sandbox,
+        sandbox_rules=kept.sandbox_rules,
+        env=kept.env,
+        persistent=kept.persistent,
+    )
     async with core.inquiries:
         recipe = core.launcher.bind(replace(record, settings=bare, session=None, position=None), caller)
         if feature:

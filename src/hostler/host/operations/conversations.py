@@ -22,6 +22,7 @@ from hostler.store import PAGE_EVENTS, Record
 
 async def create(core: Core, op: ops.Create) -> ConversationInfo:
     record = await core.record_in(op.cwd, op.settings)
+    core.launcher.check_paths(record, op.environment)
     settle(core, record, op.environment)
     core.store.create(record)
     return core.info(record, 0)
@@ -41,7 +42,8 @@ def show(core: Core, op: ops.Show) -> ConversationInfo:
     conversation, terminal = core.find(op.conversation), None
     with suppress(HostlerError):  # a history opens whatever has become of `config.toml`
         terminal = core.launcher.terminal_command(conversation.record)
-    return core.info(conversation.record, conversation.journal.last_seq, terminal)
+    info = core.info(conversation.record, conversation.journal.last_seq, terminal)
+    return replace(info, sandbox_rules=conversation.record.settings.sandbox_rules)
 
 
 def list_all(core: Core, op: ops.ListConversations) -> list[ConversationInfo]:
