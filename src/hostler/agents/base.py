@@ -4,8 +4,9 @@ The host owns the process, the turn, the open requests and every deadline of a s
 """
 
 import asyncio
+import socket
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import ClassVar
@@ -67,6 +68,10 @@ class Invocation(Struct, frozen=True, kw_only=True):
     paths: Mapping[Path, Access] = {}
 
 
+async def _local_socket(family: int) -> socket.socket:
+    return socket.socket(family)
+
+
 class Driver(ABC):
     """Speaks to one agent process. If that process exits, the host cancels whichever call is under way."""
 
@@ -74,6 +79,8 @@ class Driver(ABC):
         self.launch = launch
         self.write = write  # to the agent's stdin
         self.emit = emit
+        # Makes a TCP socket in the agent's network. The host sets it at the spawn, as that may be one of its own.
+        self.new_socket: Callable[[int], Awaitable[socket.socket]] = _local_socket
 
     @abstractmethod
     def invocation(self) -> Invocation:

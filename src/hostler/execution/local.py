@@ -1,7 +1,7 @@
 """Runs commands on this machine."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path, PurePath, PurePosixPath
 
@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from hostler.execution import bubblewrap as bwrap
 from hostler.execution import limits, standins
+from hostler.execution.network import Network
 from hostler.execution.policy import Policy
 from hostler.model.errors import Misuse, SpawnFailed
-from hostler.process import Command, Process, open_process
+from hostler.process import Command, NewSocket, Process, open_process
 from hostler.process.lifeline import KeeperFailed, Wrapper
 from hostler.process.markers import VARIABLE, end_marked, new_marker
 
@@ -38,7 +39,7 @@ class LocalExecutor:
     def spawn(
         self, command: Command, policy: Policy | None = None, on_refused: Callable[[str], None] | None = None
     ) -> AbstractAsyncContextManager[Process]:
-        return self._unsandboxed(command) if policy is None else self._sandboxed(command, policy)
+        return self._unsandboxed(command) if policy is None else self._sandboxed(command, policy, on_refused)
 
     def check_sandbox(self) -> Path:
         """Find bubblewrap, without trying it. Raises `SandboxUnavailable`."""
@@ -56,7 +57,9 @@ class LocalExecutor:
             standins.sweep(self._markers)
 
     @asynccontextmanager
-    async def _sandboxed(self, command: Command, policy: Policy) -> AsyncIterator[Process]:
+    async def _sandboxed(
+        self, command: Command, policy: Policy, on_refused: Callable[[str], None] | None
+    ) -> AsyncIterator[Process]:
         program = bwrap.find(self._bubblewrap, policy)
         async with AsyncExitStack() as stack:
             # It ends without a sweep too, but a host that starts meanwhile must not resume an agent that still runs.
@@ -64,10 +67,16 @@ class LocalExecutor:
             command = replace(command, env={**command.env, VARIABLE: marker})
             stack.enter_context(standins.held(policy, self._markers))
             before, after = stack.enter_context(limits.enforced(policy, marker))
+
+            def open_network(new_socket: NewSocket) -> Awaitable[Mapping[str, str]]:
+                network = Network(policy.hosts or (), command.env, self._unsandboxed, on_refused)
+                return stack.enter_async_context(network.open(new_socket))
+
             try:
                 with bwrap.wrapper(program, policy) as wrapper:
                     limited = Wrapper([*before, *wrapper.argv, *after], wrapper.fds)
-                    process = await stack.enter_async_context(open_process(command, limited))
+                    prepare = None if policy.hosts is None else open_network
+                    process = await stack.enter_async_context(open_process(command, limited, prepare=prepare))
             except KeeperFailed as error:
                 raise bwrap.explain(program, error.output) from None
             yield process

@@ -8,6 +8,8 @@ from hostler.agents.signals import Emit
 from hostler.host.handle import Handle, log
 from hostler.host.launcher import TEMPORARY_CACHE, Recipe, make_directory
 from hostler.model.errors import AgentExited, HostlerError, StdinClosed
+from hostler.model.events import Notice
+from hostler.model.hosts import refusal
 from hostler.process import Exited, Output
 from hostler.rpc.lines import LineSplitter
 
@@ -45,7 +47,9 @@ class AgentProcess(Handle):
             async with beside(), AsyncExitStack() as stack:
                 starting = await stack.enter_async_context(AsyncExitStack())
                 await starting.enter_async_context(self.driver.starting())
-                self._process = await stack.enter_async_context(self.recipe.executor.spawn(self._command, self._policy))
+                spawn = self.recipe.executor.spawn(self._command, self._policy, self._on_refused)
+                self._process = await stack.enter_async_context(spawn)
+                self.driver.new_socket = self._process.new_socket
                 stack.push_async_callback(self._cancel_tasks)
                 channels = [self._run(self._read()), self._run(self._watch())]
                 self._run(self._start())
@@ -54,6 +58,9 @@ class AgentProcess(Handle):
                 await self._wind_up(channels)
         except Exception as error:
             self.fail(error)
+
+    def _on_refused(self, host: str) -> None:
+        self._emit([Notice("host_refused", refusal(host))])
 
     async def _watch(self) -> None:
         try:

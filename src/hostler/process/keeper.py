@@ -3,8 +3,11 @@
 This file is run as a script, once for each child, so it uses only modules that cost no time to load. In a sandbox it
 is pid 1; elsewhere it is a subreaper. Its socket is descriptor 0:
 
-    owner to keeper   one marshalled request after its length; then any byte, to interrupt; then the end, to stop
+    owner to keeper   RUN, a length and one marshalled request; then INTERRUPT; then the end, to stop
     keeper to owner   lines: `started` or `failed REASON`; `exited CODE`; `empty`
+
+At any time, another byte is an address family, and asks for a socket in the keeper's network. The answer is the line
+`socket`, which carries it, or `unmade ERRNO`.
 """
 
 import _signal as signal  # type: ignore[import-not-found]
@@ -15,6 +18,7 @@ import sys
 import time
 
 OWNER = 0
+RUN, INTERRUPT = b">", b"!"
 LINUX = sys.platform == "linux"
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 KILL_SECONDS = 5  # then what is left cannot be killed: it is another user's, or stuck in the kernel
@@ -73,6 +77,21 @@ def report(line: str) -> None:
         posix.write(OWNER, f"{line}\n".encode())
     except OSError:  # the owner is dead, which the next read shows
         return
+
+
+def send_socket(family: int) -> None:
+    import _socket
+
+    owner = _socket.socket(fileno=OWNER)
+    try:
+        made = _socket.socket(family)  # closed as it is dropped
+        owner.sendmsg(
+            [b"socket\n"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, made.fileno().to_bytes(4, sys.byteorder))]
+        )
+    except OSError as error:
+        report(f"unmade {error.errno}")
+    finally:
+        owner.detach()
 
 
 def receive(size: int) -> bytes:
@@ -139,11 +158,13 @@ class Tree:
                     return
                 continue
             try:
-                if not posix.read(OWNER, 1):
+                if not (order := posix.read(OWNER, 1)):
                     return
             except ConnectionError:
                 return
-            if self.running:
+            if order != INTERRUPT:
+                send_socket(ord(order))
+            elif self.running:
                 self.send({self.child}, signal.SIGINT)
 
     def stop(self, grace: float) -> bool:
@@ -193,6 +214,8 @@ def main() -> None:
         guard_sandbox()
     elif LINUX:
         libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    while (order := receive(1)) != RUN:
+        send_socket(ord(order))
     programs, argv, env, cwd, stdio, passed, grace = marshal.loads(receive(int.from_bytes(receive(4))))
 
     wakeups, wake = posix.pipe()

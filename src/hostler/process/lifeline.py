@@ -1,6 +1,7 @@
 """The owner's side of a keeper: starts it, and holds the socket whose end stops the tree."""
 
 import asyncio
+import errno
 import marshal
 import os
 import signal
@@ -8,11 +9,13 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from weakref import WeakSet
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hostler.model.errors import SpawnFailed
 from hostler.process import keeper, markers
@@ -20,9 +23,12 @@ from hostler.process.command import Command
 
 # Not a virtual environment's interpreter, which reads a configuration that may lie in a workspace.
 INTERPRETER = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+INTERPRETER_ENV = {name: value for name in ["LD_LIBRARY_PATH"] if (value := os.environ.get(name))}
 SCRIPT = os.path.realpath(keeper.__file__)
 KEEPER_PATHS = (os.path.realpath(sys.base_prefix), INTERPRETER, SCRIPT)
 
+NewSocket = Callable[[int], Awaitable[socket.socket]]  # given an address family
+Prepare = Callable[[NewSocket], Awaitable[Mapping[str, str]]]
 
 _sockets: WeakSet[socket.socket] = WeakSet()
 
@@ -61,8 +67,13 @@ class Lifeline:
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._program = command.argv[0]
+        self._command = command
         self._marker = enclosure if isinstance(enclosure, str) else None
-        self._request = _request(command, stdio, self._marker, grace)
+        self._stdio = stdio
+        self._grace = grace
+        self._unsent = b""
+        self._wishes: deque[asyncio.Future[socket.socket]] = deque()
+        self._received: deque[socket.socket] = deque()
         self._on_exit = on_exit
         self._on_gone = on_gone
         self._heard = b""
@@ -83,7 +94,7 @@ class Lifeline:
                     stdout=theirs.fileno(),
                     stderr=theirs.fileno(),
                     cwd="/",
-                    env={name: value for name in ["LD_LIBRARY_PATH"] if (value := os.environ.get(name))},
+                    env=INTERPRETER_ENV,
                     pass_fds=[*stdio, *command.pass_fds, *wrapper.fds],
                     start_new_session=True,
                     umask=command.umask,
@@ -93,9 +104,15 @@ class Lifeline:
                 raise
         self._socket.setblocking(False)
         self._loop.add_reader(self._socket.fileno(), self._on_readable)
-        self._send_request()
 
-    async def started(self) -> None:
+    async def start(self, prepare: Prepare | None) -> None:
+        command = self._command
+        try:
+            command = replace(command, env=await prepare(self.new_socket)) if prepare else command
+        except Exception:
+            if not self.gone.is_set():  # or else the keeper's end is the cause
+                raise
+        self._send(_request(command, self._stdio, self._marker, self._grace))
         await self._answered.wait()
         if self._failure:
             raise SpawnFailed(f"Cannot start {self._program}: {self._failure}.")
@@ -106,8 +123,15 @@ class Lifeline:
             raise error
 
     def interrupt(self) -> None:
-        with suppress(OSError):
-            self._socket.send(b"!")
+        self._send(keeper.INTERRUPT)
+
+    async def new_socket(self, family: int) -> socket.socket:
+        if self.gone.is_set():
+            raise _failure(errno.ESRCH)
+        wish: asyncio.Future[socket.socket] = self._loop.create_future()
+        self._wishes.append(wish)
+        self._send(bytes([family]))
+        return await wish
 
     def cut(self) -> None:
         with suppress(OSError):
@@ -125,25 +149,31 @@ class Lifeline:
         live = (fields for fields in tree if fields[keeper.STATE] != b"Z")
         return [os.fsdecode(fields[keeper.NAME]) for fields in live if int(fields[keeper.START_TICKS]) + 1 >= since]
 
-    def _send_request(self) -> None:
+    def _send(self, data: bytes = b"") -> None:
+        if self.gone.is_set():
+            return
+        self._unsent += data
         try:
-            self._request = self._request[self._socket.send(self._request) :]
+            self._unsent = self._unsent[self._socket.send(self._unsent) :]
         except BlockingIOError:
             pass
         except OSError:  # the keeper is gone, which the reader reports
-            self._request = b""
-        if self._request:
-            self._loop.add_writer(self._socket.fileno(), self._send_request)
+            self._unsent = b""
+        if self._unsent:
+            self._loop.add_writer(self._socket.fileno(), self._send)
         else:
             self._loop.remove_writer(self._socket.fileno())
 
     def _on_readable(self) -> None:
         try:
-            data = self._socket.recv(4096)
+            data, descriptors, _, _ = socket.recv_fds(self._socket, 4096, 64)
         except BlockingIOError:
             return
         except ConnectionError:
-            data = b""
+            data, descriptors = b"", []
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+            self._received.append(socket.socket(fileno=descriptor))
         *lines, self._heard = (self._heard + data).split(b"\n")
         for line in lines:
             self._on_line(line.decode(errors="replace"))
@@ -162,8 +192,22 @@ class Lifeline:
                 self._on_exit(int(code))
             case ["empty"]:
                 self._empty = True
+            case ["socket"]:  # the kernel drops a descriptor for which we have no room
+                self._grant(self._received.popleft() if self._received else _failure(errno.EMFILE))
+            case ["unmade", number]:
+                self._grant(_failure(int(number)))
             case _:
                 self._complaints.append(line)
+
+    def _grant(self, outcome: socket.socket | OSError) -> None:
+        wish = self._wishes.popleft()
+        if isinstance(outcome, OSError):
+            if not wish.cancelled():
+                wish.set_exception(outcome)
+        elif wish.cancelled():
+            outcome.close()
+        else:
+            wish.set_result(outcome)
 
     def _on_end(self) -> None:
         self._loop.remove_reader(self._socket.fileno())
@@ -177,6 +221,12 @@ class Lifeline:
             self._on_gone()
             self._answered.set()
             self.gone.set()
+            while self._wishes:
+                self._grant(_failure(errno.ESRCH))
+
+
+def _failure(number: int) -> OSError:
+    return OSError(number, os.strerror(number))
 
 
 def _request(command: Command, stdio: Sequence[int], marker: str | None, grace: float) -> bytes:
@@ -194,4 +244,4 @@ def _request(command: Command, stdio: Sequence[int], marker: str | None, grace: 
             grace,
         )
     )
-    return len(request).to_bytes(4) + request
+    return keeper.RUN + len(request).to_bytes(4) + request

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import socket
 import termios
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -10,7 +11,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from hostler.model.errors import Misuse, SpawnFailed
 from hostler.process.command import Command
 from hostler.process.events import Closed, EventLog, Exited, ProcessEvent, Stream
-from hostler.process.lifeline import Lifeline, Wrapper
+from hostler.process.lifeline import Lifeline, Prepare, Wrapper
 from hostler.process.markers import new_marker
 from hostler.process.pipes import Sink, Source
 
@@ -20,11 +21,16 @@ CTRL_C, CTRL_D = b"\x03", b"\x04"
 
 @asynccontextmanager
 async def open_process(
-    command: Command, enclosure: Wrapper | str | None = None, *, grace: float = GRACE_SECONDS
+    command: Command,
+    enclosure: Wrapper | str | None = None,
+    *,
+    grace: float = GRACE_SECONDS,
+    prepare: Prepare | None = None,
 ) -> AsyncIterator["Process"]:
     """Run `command`. When the block ends, its tree gets SIGTERM, then SIGKILL after `grace` seconds.
 
     `enclosure` is what holds the tree if its keeper is killed: a wrapper's namespace, or a marker to find it by.
+    `prepare` runs before the child does. It may make sockets in the tree's network, and returns the environment.
     """
     if not command.argv:
         raise Misuse("The command is empty. Name a program to run.")
@@ -33,7 +39,7 @@ async def open_process(
     except OSError as error:
         raise SpawnFailed(f"Cannot start {command.argv[0]}: {error}.") from error
     try:
-        await process._lifeline.started()
+        await process._lifeline.start(prepare)
         process._watch_outputs()  # no sooner, or output could be dropped before anyone can ask for it
         yield process
     finally:
@@ -131,6 +137,10 @@ class Process:
     async def started_within(self, seconds: float) -> list[str]:
         """The names of the tree's live processes that began in the last `seconds`, or up to a clock tick earlier."""
         return self._lifeline.started_within(seconds)
+
+    async def new_socket(self, family: int) -> socket.socket:
+        """A TCP socket in the tree's network, which may be one of its own. Raises `OSError`."""
+        return await self._lifeline.new_socket(family)
 
     def _watch_outputs(self) -> None:
         for source in self._sources:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from hostler.agents.base import Agent, Driver, Env, Launch, Login
-from hostler.agents.claude.login import choose_login
+from hostler.agents.claude.login import choose_login, provider_hosts
 from hostler.agents.claude.state import account_file, state_directory
 from hostler.agents.signals import Emit
 
@@ -30,6 +30,9 @@ class ClaudeCode(Agent):
 
     def login(self, env: Env, configured: Collection[str], model: str | None) -> Login:
         return choose_login(env, configured)
+
+    def hosts(self, env: Env, model: str | None) -> Sequence[str]:
+        return provider_hosts(env)
 
     def terminal_args(self, session: str) -> Sequence[str]:
         return "--resume", session

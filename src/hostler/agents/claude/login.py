@@ -9,8 +9,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from hostler.agents import clouds
 from hostler.agents.base import Env, Login
 from hostler.agents.claude.state import CREDENTIALS, UserSettings, account_file, read_json, state_directory
+from hostler.model.hosts import hosts_of
 
 _API_KEY = "ANTHROPIC_API_KEY"
 _CREDENTIAL_VARIABLES = {  # in Claude Code's order of preference
@@ -55,10 +57,9 @@ class _Account(Struct, rename="camel"):
 
 
 def choose_login(env: Env, configured: Collection[str]) -> Login:
-    settings = read_json(state_directory(env) / "settings.json", UserSettings) or UserSettings()
-    env = {**env, **{name: str(value) for name, value in settings.env.items()}}
+    settings, env = _with_settings(env)
     for switch, provider in _PROVIDERS.items():
-        if env.get(switch, "").strip().lower() in ("1", "true", "yes", "on"):
+        if _is_on(env, switch):
             stores = (
                 Path(env["HOME"], provider.store),
                 *(Path(env[name]) for name in provider.store_variables if env.get(name)),
@@ -77,12 +78,52 @@ def choose_login(env: Env, configured: Collection[str]) -> Login:
     accepted = env.get(_API_KEY, "")[-20:] in account.custom_api_key_responses.get("approved", ())
     if meant := [name for name in present if name != _API_KEY or accepted]:
         return _from_variable(meant[0])
-    credentials = read_json(state_directory(env) / CREDENTIALS, _Credentials) or _Credentials()
-    if (credentials.claude_ai_oauth or {}).get("accessToken"):
+    if _has_subscription(env):
         return _stored("subscription")
     if account.primary_api_key:
         return _stored("API key (Console login)")
     return _from_variable(_API_KEY) if present else Login(None, _ALWAYS_NEEDED)
+
+
+def provider_hosts(env: Env) -> list[str]:
+    _, env = _with_settings(env)
+    urls: list[object] = []
+    if _is_on(env, "CLAUDE_CODE_USE_BEDROCK"):
+        urls += env.get("ANTHROPIC_BEDROCK_BASE_URL"), *clouds.aws_urls(env, clouds.BEDROCK)
+    if _is_on(env, "CLAUDE_CODE_USE_MANTLE"):
+        urls += env.get("ANTHROPIC_BEDROCK_MANTLE_BASE_URL"), *clouds.aws_urls(env, clouds.MANTLE)
+    if _is_on(env, "CLAUDE_CODE_USE_ANTHROPIC_AWS"):
+        urls += env.get("ANTHROPIC_AWS_BASE_URL"), *clouds.aws_urls(env, ("https://aws-external-anthropic.{}.api.aws",))
+    if _is_on(env, "CLAUDE_CODE_USE_VERTEX"):
+        regions = [value for name, value in env.items() if name.startswith("VERTEX_REGION_")]
+        urls += (
+            env.get("ANTHROPIC_VERTEX_BASE_URL"),
+            *clouds.vertex_urls(env.get("CLOUD_ML_REGION") or "us-east5", *regions),
+        )
+    if _is_on(env, "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD"):
+        urls += env.get("ANTHROPIC_GOOGLE_CLOUD_BASE_URL") or "https://claude.googleapis.com", *clouds.GOOGLE_LOGIN
+    if _is_on(env, "CLAUDE_CODE_USE_FOUNDRY"):
+        resource = f"https://{env.get('ANTHROPIC_FOUNDRY_RESOURCE', '')}.services.ai.azure.com"
+        urls += env.get("ANTHROPIC_FOUNDRY_BASE_URL") or resource, *clouds.AZURE_LOGIN
+    if not urls:
+        urls.append(env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com")
+        if _has_subscription(env):
+            urls += "https://api.anthropic.com", "https://platform.claude.com"  # the profile, and the token's refresh
+    return hosts_of(*urls)
+
+
+def _with_settings(env: Env) -> tuple[UserSettings, Env]:
+    settings = read_json(state_directory(env) / "settings.json", UserSettings) or UserSettings()
+    return settings, {**env, **{name: str(value) for name, value in settings.env.items()}}
+
+
+def _is_on(env: Env, switch: str) -> bool:
+    return env.get(switch, "").strip().lower() in ("1", "true", "yes", "on")
+
+
+def _has_subscription(env: Env) -> bool:
+    credentials = read_json(state_directory(env) / CREDENTIALS, _Credentials) or _Credentials()
+    return bool((credentials.claude_ai_oauth or {}).get("accessToken"))
 
 
 def _from_variable(name: str) -> Login:

@@ -36,6 +36,9 @@ class Codex(Agent):
     def login(self, env: Env, configured: Collection[str], model: str | None) -> Login:
         return account.login(env, configured)
 
+    def hosts(self, env: Env, model: str | None) -> Sequence[str]:
+        return account.provider_hosts(env)
+
     def terminal_args(self, session: str) -> Sequence[str]:
         return ["resume", session]
 

@@ -8,8 +8,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from hostler.agents import clouds
 from hostler.agents.base import Env, Login
 from hostler.model.errors import NotLoggedIn
+from hostler.model.hosts import hosts_of
 
 SYSTEM_CONFIG = Path("/etc/codex/config.toml")
 API_KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
@@ -17,6 +19,8 @@ LOG_IN = "Run `codex login`, or export OPENAI_API_KEY."
 
 
 class Provider(Struct, frozen=True):
+    base_url: str | None = None
+    aws: dict[str, object] = {}
     env_key: str | None = None
     env_http_headers: dict[str, str] = {}
     experimental_bearer_token: str | None = None
@@ -42,6 +46,8 @@ class Config(Struct, frozen=True):
     """The part of Codex's `config.toml` that hostler has to know."""
 
     model_provider: str = "openai"
+    openai_base_url: str | None = None
+    chatgpt_base_url: str = "https://chatgpt.com"
     model_providers: dict[str, Provider] = {}
     mcp_servers: dict[str, McpServer] = {}
     cli_auth_credentials_store: str = "file"
@@ -52,7 +58,7 @@ class Config(Struct, frozen=True):
     @property
     def provider(self) -> Provider:
         if self.model_provider == "openai":
-            return Provider(env_http_headers=_OPENAI_HEADERS, requires_openai_auth=True)
+            return Provider(self.openai_base_url, env_http_headers=_OPENAI_HEADERS, requires_openai_auth=True)
         return self.model_providers.get(self.model_provider, Provider())
 
 
@@ -62,6 +68,7 @@ class _Stored(Struct, frozen=True):
     tokens: object = None
 
 
+_LOCAL_PORTS = {"ollama": 11434, "lmstudio": 1234}
 _OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORGANIZATION", "OpenAI-Project": "OPENAI_PROJECT"}
 
 
@@ -96,6 +103,22 @@ def login(env: Env, configured: Collection[str]) -> Login:
     if name := credential_variable(config, env, configured):
         return Login(f"{'API key' if name in API_KEYS else 'access token'} ({name})", (name, *needed))
     return Login(stored_login(config, env), needed, withheld=("CODEX_API_KEY", "CODEX_ACCESS_TOKEN"))
+
+
+def provider_hosts(env: Env) -> list[str]:
+    config = read_config(env)
+    name, provider = config.model_provider, config.provider
+    if name.startswith("amazon-bedrock"):
+        services = (*clouds.MANTLE, *clouds.BEDROCK)
+        return hosts_of(provider.base_url, *clouds.aws_urls(env, services, provider.aws.get("region")))
+    if name in _LOCAL_PORTS:
+        port = env.get("CODEX_OSS_PORT") or _LOCAL_PORTS[name]
+        return hosts_of(env.get("CODEX_OSS_BASE_URL") or f"http://localhost:{port}")
+    urls = [provider.base_url or "https://api.openai.com"]
+    account = env.get("CODEX_ACCESS_TOKEN") or stored_login(config, env) in ("subscription", "keyring")
+    if provider.requires_openai_auth and account:
+        urls += config.chatgpt_base_url, env.get("CODEX_REFRESH_TOKEN_URL_OVERRIDE") or "https://auth.openai.com"
+    return hosts_of(*urls)
 
 
 def credential_variable(config: Config, env: Env, configured: Collection[str]) -> str | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from hostler.agents.base import Agent, Driver, Env, Launch, Login
-from hostler.agents.opencode.login import LOGIN_COMMAND, find_login
+from hostler.agents.opencode.login import LOGIN_COMMAND, find_login, provider_hosts
 from hostler.agents.opencode.user import User
 from hostler.agents.signals import Emit
 from hostler.model.catalog import Feature
@@ -27,6 +27,9 @@ class OpenCode(Agent):
 
     def login(self, env: Env, configured: Collection[str], model: str | None) -> Login:
         return find_login(User(env), configured, model)
+
+    def hosts(self, env: Env, model: str | None) -> Sequence[str]:
+        return provider_hosts(User(env), model)
 
     def terminal_args(self, session: str) -> Sequence[str]:
         return "--session", session

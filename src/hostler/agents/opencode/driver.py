@@ -63,7 +63,7 @@ class OpenCodeDriver(SessionDriver):
 
     async def watch(self) -> None:
         await self._listening.wait()
-        async with connect(self._url, USERNAME, self._password, self.launch.cwd) as self._server:
+        async with connect(self._url, USERNAME, self._password, self.launch.cwd, self.new_socket) as self._server:
             await self.channel.run(self._server)
 
     async def start(self) -> str:

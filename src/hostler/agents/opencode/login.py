@@ -11,8 +11,10 @@ import msgspec
 from msgspec import Struct
 
 from hostler.agents.base import Login
+from hostler.agents.opencode.providers import SUBSCRIPTIONS, provider_urls
 from hostler.agents.opencode.user import INLINE_CONFIG, VARIABLE, User, read
 from hostler.model.errors import NotLoggedIn
+from hostler.model.hosts import hosts_of
 
 LOGIN_COMMAND = "opencode auth login"
 
@@ -44,6 +46,7 @@ _FILE = re.compile(r"\{file:(~?/[^}]+)\}")
 
 
 class _Provider(Struct):
+    api: str | None = None
     env: tuple[str, ...] = ()
     options: dict[str, Any] = {}
 
@@ -112,6 +115,22 @@ def find_login(user: User, configured: Collection[str], model: str | None) -> Lo
     kind = next((kinds[provider] for provider in providers if provider in kinds), None)
     withheld = [name for name in overridden if name not in needed and name not in configured]
     return Login(kind or ("login (auth.json)" if stored and not model else None), (*needed,), (*withheld,), (*paths,))
+
+
+def provider_hosts(user: User, model: str | None) -> list[str]:
+    """Those of every provider that the user has set up, as subagents and later turns may take any of them."""
+    documents = [_document(user, text) for text in user.config_texts()]
+    stored = _stored_logins(user)
+    models = [model, *(each for d in documents for each in (d.model, d.small_model))]
+    models += [agent.model for document in documents for agent in document.agent.values()]
+    keyed = [name for name in _WELL_KNOWN if any(map(user.env.get, _key_variables(name)))]
+    named = [each.partition("/")[0] for each in (*models, *recent_models(user)[:1]) if each]
+    options: dict[str, dict[str, Any]] = {name: {} for name in (*named, *stored, *keyed)}
+    for document in documents:
+        for name, entry in document.provider.items():
+            options[name] = ({"baseURL": entry.api} if entry.api else {}) | options.get(name, {}) | entry.options
+    logins = [url for name, kind in stored.items() if kind == "oauth" for url in SUBSCRIPTIONS.get(name, ())]
+    return hosts_of(*provider_urls(user, options or {"opencode": {}}), *logins)  # with none, it takes its free models
 
 
 def recent_models(user: User) -> list[str]:

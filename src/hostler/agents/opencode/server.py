@@ -1,18 +1,22 @@
 """HTTP calls to one OpenCode server."""
 
+import asyncio
 import base64
 import io
+import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
+from aiohttp.client_proto import ResponseHandler
 
 from hostler.agents.base import step
 from hostler.agents.opencode import frames
 from hostler.model.errors import AgentFailed, NotFound
+from hostler.process import NewSocket
 from hostler.rpc.lines import LineSplitter
 
 T = TypeVar("T")
@@ -101,8 +105,27 @@ class Server:
             ) from None
 
 
+class _Connector(aiohttp.BaseConnector):
+    """Connects from inside the server's network, where alone its port may be."""
+
+    def __init__(self, new_socket: NewSocket) -> None:
+        super().__init__()
+        self._new_socket = new_socket
+
+    async def _create_connection(self, req: aiohttp.ClientRequest, traces: object, timeout: object) -> ResponseHandler:
+        loop = asyncio.get_running_loop()
+        with ExitStack() as unless_connected:
+            made = unless_connected.enter_context(await self._new_socket(socket.AF_INET))
+            made.setblocking(False)
+            await loop.sock_connect(made, (req.url.host, req.url.port))
+            unless_connected.pop_all()
+        return (await loop.create_connection(lambda: ResponseHandler(loop), sock=made))[1]
+
+
 @asynccontextmanager
-async def connect(url: str, username: str, password: str, directory: Path) -> AsyncIterator[Server]:
+async def connect(
+    url: str, username: str, password: str, directory: Path, new_socket: NewSocket
+) -> AsyncIterator[Server]:
     """The callers set the deadlines. No proxy variable is read."""
     credentials = base64.b64encode(f"{username}:{password}".encode()).decode()
     headers = {
@@ -110,7 +133,9 @@ async def connect(url: str, username: str, password: str, directory: Path) -> As
         "Content-Type": "application/json",
         "Accept-Encoding": "identity",
     }
-    async with aiohttp.ClientSession(url, headers=headers, timeout=aiohttp.ClientTimeout(), trust_env=False) as http:
+    async with aiohttp.ClientSession(
+        url, headers=headers, connector=_Connector(new_socket), timeout=aiohttp.ClientTimeout(), trust_env=False
+    ) as http:
         yield Server(http, directory)
 
 
