@@ -1,27 +1,45 @@
-"""`python -m hostler.daemon [--stay]` runs the daemon of `$HOSTLER_HOME` in the foreground."""
+"""`python -m hostler.daemon [--stay] [--wait]` runs the daemon of `$HOSTLER_HOME` in the foreground."""
 
+import fcntl
 import logging
-import logging.handlers
 import sys
 
 import uvloop
 
+from hostler.daemon.logfile import LogFile
 from hostler.daemon.server import serve
 from hostler.home import Home
 from hostler.model.errors import HostlerError
 
+log = logging.getLogger("hostler")
+
 
 def main() -> int:
     home = Home()
-    log = logging.handlers.RotatingFileHandler(home.log, maxBytes=2**20, backupCount=1, encoding="utf-8", delay=True)
-    logging.basicConfig(level=logging.INFO, handlers=[log], format="%(asctime)s %(levelname)s %(message)s")
+    logging.basicConfig(level=logging.INFO, handlers=[LogFile(home)])
     logging.raiseExceptions = False  # a full disk is reported where it matters
     try:
+        if "--wait" in sys.argv:
+            _wait_for(home)
         uvloop.run(serve(home, on_demand="--stay" not in sys.argv))
     except HostlerError as error:
-        print(f"{error.code}: {error}", file=sys.stderr)
-        return 1
+        return _fail(error)
+    except Exception as error:
+        log.exception("The daemon failed")
+        return _fail(HostlerError(f"The daemon failed: {error!r}. See {home.log}."))
     return 0
+
+
+def _wait_for(home: Home) -> None:
+    """Under a service manager, let a host that already owns the home finish its work, and take over after it."""
+    home.create()
+    with open(home.lock, "ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+
+
+def _fail(error: HostlerError) -> int:
+    print(f"{error.code}: {error}", file=sys.stderr)
+    return 1
 
 
 if __name__ == "__main__":

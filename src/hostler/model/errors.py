@@ -1,6 +1,6 @@
 """Every error that hostler raises on purpose. Each has a stable code, so it is the same class over a socket.
 
-A message says what happened, then what to do next.
+A message says what happened, then what to do next. It is redacted, since it may quote a program or a setting.
 """
 
 from __future__ import annotations
@@ -12,6 +12,11 @@ if TYPE_CHECKING:
 
 class HostlerError(Exception):
     code = "error"
+
+    def __init__(self, message: str = "") -> None:
+        from hostler.model.redaction import redact  # a quick command that succeeds does without it
+
+        super().__init__(redact(message))
 
 
 class Misuse(HostlerError):

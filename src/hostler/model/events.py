@@ -39,8 +39,17 @@ class Failure(Struct, frozen=True):
     exit_code: int | None = None
     resets_at: str | None = None  # of a `usage_limit`, where the agent says
 
+    def __post_init__(self) -> None:
+        _redact(self, "message")
+
     def __str__(self) -> str:
         return self.message
+
+
+def _redact(struct: Struct, field: str) -> None:
+    from hostler.model.redaction import redact  # its patterns take some milliseconds to compile
+
+    structs.force_setattr(struct, field, redact(getattr(struct, field)))
 
 
 def _dotted(class_name: str) -> str:
@@ -180,6 +189,10 @@ class Notice(BaseEvent, frozen=True):
     kind: Literal["retry", "denied", "untrusted", "host_refused", "planted", "context_rebuilt", "continuing", "warning"]
     text: str
     attempt: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind in ("retry", "warning"):  # these quote errors
+            _redact(self, "text")
 
 
 class Raw(BaseEvent, frozen=True):
