@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from weakref import WeakValueDictionary
 
 from hostler.execution import LocalExecutor
 from hostler.host.conversation import Conversation
 from hostler.host.launcher import Launcher
 from hostler.host.names import new_id, now
+from hostler.host.notifier import Notifier
 from hostler.host.workspaces import Workspaces
 from hostler.model.errors import Closed, NotFound
 from hostler.model.ids import complete
@@ -20,12 +22,15 @@ CONCURRENT_INQUIRIES = 4
 
 
 class Core:
-    def __init__(self, launcher: Launcher, store: Store, on_idle: Callable[[], None]) -> None:
+    def __init__(
+        self, launcher: Launcher, store: Store, notifier: Notifier | None, on_idle: Callable[[], None]
+    ) -> None:
         self.launcher = launcher
         self.store = store
         self.workspaces = Workspaces(store, LocalExecutor())
         self.inquiries = asyncio.Semaphore(CONCURRENT_INQUIRIES)
         self.active: set[Conversation] = set()
+        self._notifier = notifier
         self._on_idle = on_idle
         self._loaded: WeakValueDictionary[str, Conversation] = WeakValueDictionary()  # while active or being read
 
@@ -104,6 +109,8 @@ class Core:
 
     def _load(self, record: Record) -> Conversation:
         conversation = Conversation(self.launcher, self.store, record, lambda id: self.find(id).slot, self._set_active)
+        if self._notifier:
+            conversation.journal.on_commit = partial(self._notifier.hear, record, conversation.requests.open)
         self._loaded[record.id] = conversation
         return conversation
 

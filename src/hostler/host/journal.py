@@ -25,6 +25,7 @@ class Journal:
         self._changed = asyncio.Event()
         self._failure: HostlerError | None = None
         self._record_changed = False
+        self.on_commit: Callable[[list[Event]], None] = lambda events: None
         self.failures = 0  # commits that failed in a row
         self.last_seq = store.last_seq(record)
 
@@ -74,6 +75,7 @@ class Journal:
             return error
         self.failures, self._record_changed = 0, False
         self._announce(None)
+        self.on_commit(events)
         return None
 
     def fail_readers(self, error: HostlerError) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -12,9 +12,11 @@ from hostler import protocol as ops
 from hostler.execution import LocalExecutor
 from hostler.home import Home
 from hostler.host.core import SHUT_DOWN, Core
+from hostler.host.diagnostics import redact_log
 from hostler.host.launcher import Launcher
 from hostler.host.lock import own_home
 from hostler.host.names import new_id
+from hostler.host.notifier import Notifier
 from hostler.host.operations import HANDLERS, turns
 from hostler.model.errors import Closed, Unsupported
 from hostler.store import Store
@@ -30,7 +32,11 @@ async def open_service(
     home: Home, *, stored: bool = True, on_idle: Callable[[], None] = lambda: None
 ) -> AsyncIterator["Service"]:
     """Own `home` and mend what a crash left in it. A host that is not `stored` only reads the home's settings."""
-    with ExitStack() as stack:
+    redact_log()
+    notifier = Notifier(home) if stored else None
+    async with AsyncExitStack() as stack:
+        if notifier:  # it closes last, so that the next host need not wait for a receiver
+            stack.push_async_callback(lambda: _despite_cancellation(asyncio.create_task(notifier.close())))
         if stored:
             launcher = Launcher(home, Path(home.markers), Path(home.exchange))
             stack.enter_context(own_home(home))
@@ -40,7 +46,7 @@ async def open_service(
             stack.callback(shutil.rmtree, launcher.exchanges, ignore_errors=True)
         store = Store(home.store if stored else None)
         stack.callback(store.database.close)
-        service = Service(Core(launcher, store, on_idle))
+        service = Service(Core(launcher, store, notifier, on_idle))
         try:
             service.core.recover()
             yield service
