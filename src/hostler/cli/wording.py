@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from hostler.model import details
 from hostler.model.events import Spend
+from hostler.model.services import ServiceInfo
 from hostler.protocol import DaemonInfo
 
 _VERBS = {
@@ -73,6 +74,11 @@ def daemon(info: DaemonInfo) -> str:
     life = "exits when idle" if info.on_demand else "stays until stopped"
     live = plural(info.live_conversations, "live conversation")
     return f"running: pid {info.pid}, version {info.version}, {live}, {life}"
+
+
+def service(info: ServiceInfo) -> str:
+    error = f"; last error: {info.last_error}" if info.last_error else ""
+    return f"{info.name}: {info.state}, {plural(info.restarts, 'restart')}{error}"
 
 
 def plural(number: int, noun: str) -> str:
