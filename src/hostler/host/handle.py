@@ -7,11 +7,14 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from hostler.agents.base import Driver
+from msgspec.structs import replace
+
+from hostler.agents.base import Driver, step
 from hostler.agents.signals import Emit
 from hostler.host.launcher import Recipe
 from hostler.model.errors import AgentFailed, Closed, HostlerError
 from hostler.model.prompts import Reply
+from hostler.model.settings import Settings
 
 T = TypeVar("T")
 log = logging.getLogger("hostler")
@@ -37,6 +40,9 @@ class Handle(ABC):
         self._ended = asyncio.Event()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._polite = False
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self._aborts = 0  # under way
+        self._on_purpose = False
 
     @abstractmethod
     def sandbox_holds(self) -> bool:
@@ -50,6 +56,22 @@ class Handle(ABC):
         if self.error:
             raise self.error
 
+    async def ended(self) -> HostlerError:
+        """Wait for the end, and say why. An end that comes of a stop is no failure, so it reads as `Closed`."""
+        await self._ended.wait()
+        assert self.error
+        return Closed(str(self.error)) if self._on_purpose else self.error
+
+    async def configure(self, wanted: Settings) -> bool:
+        """Take on the model, mode and effort of `wanted`. False if that takes a new process."""
+        changed = replace(self.settings, model=wanted.model, mode=wanted.mode, effort=wanted.effort)
+        if changed != self.settings:
+            async with step("the agent to change its model, mode or effort"):
+                if not await self.call(self.driver.configure(changed)):
+                    return False
+            self.settings = changed
+        return True
+
     async def call(self, work: Coroutine[Any, Any, T]) -> T:
         """Await a call to the driver. If the agent ends first, raise why."""
         task = self._own(work)
@@ -60,6 +82,12 @@ class Handle(ABC):
         if task.cancelled() and self.error:
             raise self.error
         return task.result()
+
+    def set_idle(self, idle: bool) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if idle and not (self.error or self.guests):
+            self._idle_timer = asyncio.get_running_loop().call_later(self.recipe.idle_seconds, self.begin_end)
 
     def reply(self, key: str, reply: Reply) -> None:
         self._run(self.driver.reply(key, reply))
@@ -74,7 +102,11 @@ class Handle(ABC):
                 log.info("The agent refused to stop, and is asked again", exc_info=True)
                 await self.driver.abort()
 
-        await asyncio.wait([self._run(attempts())])
+        self._aborts += 1
+        try:
+            await asyncio.wait([self._run(attempts())])
+        finally:
+            self._aborts -= 1
 
     async def end(self, *, polite: bool = True) -> None:
         """Returns once the whole tree is gone. The end goes on even if the caller is cancelled."""
@@ -90,7 +122,8 @@ class Handle(ABC):
 
     def fail(self, error: BaseException) -> None:
         if not self.error:
-            self.error = explained(error)
+            self.error, self._on_purpose = explained(error), self._aborts > 0
+            self.set_idle(False)
             self._settled.set()
             self._ended.set()
             self._on_end(self.error)

@@ -1,21 +1,21 @@
 """Whether a conversation has a live agent: started on demand, resumed with its context, released when idle."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 
 from msgspec.structs import replace
 
-from hostler.agents.base import Env, step
+from hostler.agents.base import Env
 from hostler.agents.environment import lasting
-from hostler.agents.signals import Emit
+from hostler.agents.signals import Emit, Finished, Signal
 from hostler.host.agent_process import AgentProcess
 from hostler.host.handle import Guest, Handle
 from hostler.host.launcher import Launcher, Recipe, make_directory
 from hostler.host.tools import ToolRelay
 from hostler.model.errors import HostlerError, SessionLost
-from hostler.model.settings import Settings
+from hostler.process.supervisor import Running, Supervisor
 from hostler.store import Record
 
 
@@ -34,13 +34,13 @@ class Slot:
         self._launcher = launcher
         self._record = record
         self._slot_of = slot_of
-        self._emit = emit
+        self._on_signals = emit
         self._on_end = on_end
         self._on_change = on_change
         self._handle: Handle | None = None
+        self._service = Supervisor(f"agent of {record.id}", self._agent, restart="on demand")
         self._starting = asyncio.Lock()  # an adopted subagent may ask for its parent's process too
         self._started_for: Env | None = None
-        self._idle_timer: asyncio.TimerHandle | None = None
         self.tools = ToolRelay(record)
         self.caller: Env | None = None  # the latest caller's environment
 
@@ -59,25 +59,20 @@ class Slot:
             if (live := self.live) and await self._serves(live, in_use or bool(live.guests)):
                 return live
             await self.release()
-            if self._record.adopted:
-                return await self._join_parent()
-            recipe = self._launcher.bind(self._record, self.caller)
-            self._started_for = self.caller
-            try:
-                return await self._spawn(recipe)
-            except SessionLost:
-                await self.release()
-                return await self._spawn(replace(recipe, launch=replace(recipe.launch, session=None, fork=None)))
+            agent = await self._service.address()
+            await agent.ready()  # it may have ended since
+            return agent
 
     async def release(self, *, polite: bool = True) -> None:
-        if self._handle:
-            await self._handle.end(polite=polite)
+        if handle := self._handle:
+            handle.begin_end(polite=polite)
+        await self._service.release()
+        if handle:
+            await handle.end()
 
     def set_idle(self, idle: bool) -> None:
-        if self._idle_timer:
-            self._idle_timer.cancel()
-        if idle and (live := self.live) and not live.guests:
-            self._idle_timer = asyncio.get_running_loop().call_later(live.recipe.idle_seconds, live.begin_end)
+        if self._handle:
+            self._handle.set_idle(idle)
 
     async def _serves(self, live: Handle, in_use: bool) -> bool:
         await live.ready()
@@ -85,14 +80,27 @@ class Slot:
         if live.settings.agent != wanted.agent or not live.sandbox_holds():
             return False
         moved = self.caller != self._started_for and lasting(self.caller) != lasting(self._started_for)
-        if moved and not (in_use or self._record.adopted):
-            return False
-        if _choices(live.settings) != _choices(wanted) and not self._record.adopted:
-            async with step("the agent to change its model, mode or effort"):
-                if not await live.call(live.driver.configure(replace(live.settings, **_choices(wanted)))):
-                    return False
-            live.settings = replace(live.settings, **_choices(wanted))
-        return True
+        return self._record.adopted or ((in_use or not moved) and await live.configure(wanted))
+
+    def _emit(self, signals: Sequence[Signal]) -> None:
+        if self._service.rule.exits and any(isinstance(s, Finished) and s.status == "completed" for s in signals):
+            self._service.rule.recovered()
+        self._on_signals(signals)
+
+    @asynccontextmanager
+    async def _agent(self) -> AsyncIterator[Running[Handle]]:
+        agent = await (self._join_parent() if self._record.adopted else self._resume())
+        yield Running(agent, agent.ended)
+
+    async def _resume(self) -> Handle:
+        recipe = self._launcher.bind(self._record, self.caller)
+        self._started_for = self.caller
+        try:
+            return await self._spawn(recipe)
+        except SessionLost:
+            assert self._handle
+            await self._handle.end()
+            return await self._spawn(replace(recipe, launch=replace(recipe.launch, session=None, fork=None)))
 
     async def _spawn(self, recipe: Recipe) -> Handle:
         exchange = self._launcher.exchange(self._record)
@@ -116,7 +124,3 @@ class Slot:
         self._on_change()
         await handle.ready()
         return handle
-
-
-def _choices(settings: Settings) -> dict[str, str | None]:
-    return {"model": settings.model, "mode": settings.mode, "effort": settings.effort}

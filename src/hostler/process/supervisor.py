@@ -158,24 +158,22 @@ class Supervisor(Generic[A]):
             self._went_down(error := await running.ended())
             raise error
 
-        async def serve(running: Running[A]) -> None:
+        async def serve(running: Running[A]) -> NoReturn:
             nonlocal came_up
             while True:
                 async with self._dependents(running.address):
-                    if self._releasing or self._state not in _LIVE:
-                        return  # it went down as the last of them started
-                    came_up, self._up, self._state = True, self._up or (running, _now()), "running"
+                    if self._state in _LIVE:  # or it went down as the last of them started
+                        came_up, self._up, self._state = True, self._up or (running, _now()), "running"
+                        self._tell(running)
                     self._renew.clear()
-                    self._tell(running)
                     await self._renew.wait()
 
         try:
             async with self._start() as running:
-                await _race(watch(running), serve(running))
+                await _race(serve(running), watch(running))
         except Exception as error:
             self._went_down(error)
             return None if came_up else error
-        return None
 
     def _went_down(self, why: Exception) -> None:
         """Only the first word of a generation's end counts."""
@@ -249,7 +247,7 @@ async def process_service(
     async with spawn as process:
         ending: asyncio.Task[ServiceFailed] = asyncio.create_task(exit_error(process.events()))
         try:
-            yield Running(await _race(exited(), health(process), too_slow()), ended)
+            yield Running(await _race(health(process), exited(), too_slow()), ended)
         except Exception:
             if ending.done():  # a health check that trips over the exit knows less
                 raise ending.result() from None
