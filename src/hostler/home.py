@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 LONGEST_ADDRESS = 100
 UMASK = "HOSTLER_UMASK"  # how a caller's umask travels with its environment
+SOCKET, TOKEN = "HOSTLER_SOCKET", "HOSTLER_TOKEN"  # how a sidecar reaches its daemon
 
 
 class Home:
@@ -25,12 +26,15 @@ class Home:
         self.store = os.path.join(self.path, "store.db")
         self.lock = os.path.join(self.path, "lock")
         self.socket = os.path.join(self.path, "daemon.sock")
+        self.token_socket = os.path.join(self.path, "token.sock")
+        self.sidecars = os.path.join(self.path, "sidecars")
         self.log = os.path.join(self.path, "daemon.log")
         self.agents = os.path.join(self.path, "agents")
         self.caches = os.path.join(self.path, "caches")
         self.exchange = os.path.join(self.path, "exchange")
         self.neutral = os.path.join(self.path, "neutral")
         self.markers = os.path.join(self.path, "markers")
+        self.given_socket = None if path else os.environ.get(SOCKET)
 
     def create(self) -> None:
         """Make the directory, readable by the user alone."""

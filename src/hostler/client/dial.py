@@ -7,11 +7,12 @@ import os
 import sys
 import time
 
-from hostler.home import Home, at_socket
-from hostler.model.errors import Disconnected, HomeInUse, from_code
+from hostler.home import TOKEN, Home, at_socket
+from hostler.model.errors import Disconnected, HomeInUse, NotAllowed, from_code
 from hostler.version import __version__
 
 GREETING = b"hostler %s\n" % __version__.encode()
+ACCEPTED = b"accepted\n"  # the answer to a known token
 START_SECONDS = 30
 REDIALS = 3  # in a row with nothing read, so that a daemon that cannot stay up is not started for ever
 STREAMED = b'{"type":'  # how a line of a stream begins, and a response does not
@@ -22,6 +23,8 @@ _STOP_IF_IDLE = b'{"jsonrpc":"2.0","id":1,"method":"daemon.stop","params":{"only
 
 def dial(home: Home, *, start: bool = True) -> _socket.socket | None:
     """A greeted connection. With `start`, a daemon is started if none runs or if an older one is idle."""
+    if home.given_socket:
+        return _present_token(home)
     connection, greeting = _connect(home)
     if not start:
         return connection
@@ -34,10 +37,29 @@ def dial(home: Home, *, start: bool = True) -> _socket.socket | None:
     return connection or _start(home)
 
 
+def _present_token(home: Home) -> _socket.socket:
+    """A sidecar belongs to one daemon, and never starts or replaces one."""
+    connection, _ = _connect(home)
+    if connection is None:
+        raise Disconnected(f"No daemon answers at {home.given_socket}. Outside a sidecar, unset HOSTLER_SOCKET.")
+    try:
+        connection.sendall(os.fsencode(os.environ.get(TOKEN, "").strip()) + b"\n")
+        answer = _read_line(connection)
+    except ConnectionError:
+        answer = b""
+    if answer == ACCEPTED:
+        return connection
+    connection.close()
+    if not answer:
+        raise Disconnected("The daemon went away before it took the token.")
+    raise NotAllowed(f"The daemon does not know the token in {TOKEN}. A sidecar's token ends with its process.")
+
+
 def _connect(home: Home) -> tuple[_socket.socket | None, bytes]:
+    path = home.given_socket or home.socket
     connection = _socket.socket(_socket.AF_UNIX)
     try:
-        at_socket(home.socket, connection.connect)
+        at_socket(path, connection.connect)
         connection.settimeout(START_SECONDS)
         if greeting := _read_line(connection):
             connection.settimeout(None)
@@ -47,7 +69,7 @@ def _connect(home: Home) -> tuple[_socket.socket | None, bytes]:
     except OSError as error:
         connection.close()
         fix = f"If it hangs, end it: its process id is in {home.lock}."
-        raise Disconnected(f"Cannot reach the daemon at {home.socket}: {error}. {fix}") from error
+        raise Disconnected(f"Cannot reach the daemon at {path}: {error}. {fix}") from error
     connection.close()
     return None, b""
 

@@ -11,6 +11,7 @@ ServiceState = Literal["starting", "running", "restarting", "paused", "failed", 
 class SidecarConfig(Struct, frozen=True, forbid_unknown_fields=True):
     command: Annotated[tuple[str, ...], Meta(min_length=1)]
     scope: Scope = "read"
+    workspaces: tuple[str, ...] = ()
     env: dict[str, str] = {}
     pass_env: tuple[str, ...] = ()
 

@@ -2,7 +2,7 @@
 
 from datetime import date
 from functools import cache
-from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -11,7 +11,7 @@ from hostler.model.catalog import NativeSession, Offer
 from hostler.model.errors import Misuse
 from hostler.model.events import Event, RequestOpened, SubagentUpdated, TurnEnded
 from hostler.model.prompts import Prompt, Reply
-from hostler.model.services import ServiceInfo
+from hostler.model.services import Scope, ServiceInfo
 from hostler.model.settings import Limits, Sandbox, Settings
 from hostler.model.views import ConversationInfo, QueuedPrompt, RequestInfo, UsageRow, WorkspaceInfo
 
@@ -23,10 +23,13 @@ Environment = dict[str, str] | None  # a local caller's; held in memory, never s
 class Operation(Struct, Generic[R], frozen=True, forbid_unknown_fields=True, tag_field="method"):
     """Wherever a conversation or a request is named, a unique prefix of its id will do."""
 
+    scope: ClassVar[Scope] = "admin"  # what a token needs, unless the operation says less
+
 
 class OpenWorkspace(Operation[WorkspaceInfo], frozen=True, tag="workspace.open"):
     """The workspace at an absolute path, made on first use. Refused if the path now leads somewhere else."""
 
+    scope = "converse"
     path: str
 
 
@@ -42,6 +45,7 @@ class UpdateWorkspace(Operation[WorkspaceInfo], frozen=True, tag="workspace.upda
 class ReadOffer(Operation[Offer], frozen=True, tag="agent.offer"):
     """An agent's models, modes and features, in a workspace or in general."""
 
+    scope = "converse"
     agent: str | None = None
     cwd: str | None = None
     sandbox: Sandbox = "workspace"
@@ -70,6 +74,7 @@ class Import(Operation[ConversationInfo], frozen=True, tag="conversation.import"
 class Fork(Operation[ConversationInfo], frozen=True, tag="conversation.fork"):
     """A copy up to and with the turn `at`, by default the last that has ended. With `agent`, that one goes on."""
 
+    scope = "converse"
     conversation: str
     at: Seq | None = None
     agent: str | None = None
@@ -77,6 +82,7 @@ class Fork(Operation[ConversationInfo], frozen=True, tag="conversation.fork"):
 
 
 class Adopt(Operation[ConversationInfo], frozen=True, tag="conversation.adopt"):
+    scope = "converse"
     conversation: str
     subagent: str
     environment: Environment = None
@@ -85,6 +91,7 @@ class Adopt(Operation[ConversationInfo], frozen=True, tag="conversation.adopt"):
 class Configure(Operation[ConversationInfo], frozen=True, tag="conversation.configure"):
     """From the next turn on. `None` leaves a setting as it is, and "default" gives it back to the agent."""
 
+    scope = "converse"
     conversation: str
     model: str | None = None
     mode: str | None = None
@@ -96,29 +103,34 @@ class Configure(Operation[ConversationInfo], frozen=True, tag="conversation.conf
 class ListSubagents(Operation[list[SubagentUpdated]], frozen=True, tag="subagent.list"):
     """Each one's updates, merged."""
 
+    scope = "read"
     conversation: str
 
 
 class ReportUsage(Operation[list[UsageRow]], frozen=True, tag="usage.report"):
     """Days are the host's local ones, and `since` is the first to count."""
 
+    scope = "read"
     by: tuple[Literal["day", "agent", "workspace"], ...] = ("day", "agent", "workspace")
     since: date | None = None
 
 
 class Create(Operation[ConversationInfo], frozen=True, tag="conversation.create"):
+    scope = "converse"
     cwd: str
     settings: Settings = Settings()
     environment: Environment = None
 
 
 class Show(Operation[ConversationInfo], frozen=True, tag="conversation.show"):
+    scope = "read"
     conversation: str
 
 
 class ListConversations(Operation[list[ConversationInfo]], frozen=True, tag="conversation.list"):
     """Most recently active first. `archived` includes the archived ones."""
 
+    scope = "read"
     archived: bool = False
 
 
@@ -129,6 +141,7 @@ class Sent(Struct, frozen=True):
 
 
 class Send(Operation[Sent], frozen=True, tag="turn.send"):
+    scope = "converse"
     conversation: str
     prompt: Prompt
     environment: Environment = None
@@ -137,6 +150,7 @@ class Send(Operation[Sent], frozen=True, tag="turn.send"):
 class Steer(Operation[Sent], frozen=True, tag="turn.steer"):
     """Add a message to `turn`, by default the running one. `deny_requests` denies the permissions that block it."""
 
+    scope = "converse"
     conversation: str
     prompt: Prompt
     turn: Seq | None = None
@@ -144,12 +158,14 @@ class Steer(Operation[Sent], frozen=True, tag="turn.steer"):
 
 
 class ListQueue(Operation[list[QueuedPrompt]], frozen=True, tag="queue.list"):
+    scope = "read"
     conversation: str
 
 
 class Withdraw(Operation[None], frozen=True, tag="queue.withdraw"):
     """Refused once the turn has begun."""
 
+    scope = "converse"
     conversation: str
     turn: Seq
 
@@ -157,6 +173,7 @@ class Withdraw(Operation[None], frozen=True, tag="queue.withdraw"):
 class Wait(Operation[TurnEnded | RequestOpened], frozen=True, tag="turn.wait"):
     """Wait for the end of `turn`, by default the last one sent, or with `or_request` until an answer is needed."""
 
+    scope = "read"
     conversation: str
     turn: Seq | None = None
     or_request: bool = False
@@ -165,6 +182,7 @@ class Wait(Operation[TurnEnded | RequestOpened], frozen=True, tag="turn.wait"):
 class Stop(Operation[None], frozen=True, tag="turn.stop"):
     """Stop `turn`, running or queued; by default, whatever runs now. Returns once it has ended."""
 
+    scope = "converse"
     conversation: str
     turn: Seq | None = None
 
@@ -172,24 +190,29 @@ class Stop(Operation[None], frozen=True, tag="turn.stop"):
 class Close(Operation[None], frozen=True, tag="conversation.close"):
     """Stop the turn, fail the queued ones and end the agent's process. A later prompt resumes the conversation."""
 
+    scope = "converse"
     conversation: str
 
 
 class Archive(Operation[None], frozen=True, tag="conversation.archive"):
+    scope = "converse"
     conversation: str
     archived: bool = True
     environment: Environment = None
 
 
 class Remove(Operation[None], frozen=True, tag="conversation.remove"):
+    scope = "converse"
     conversation: str
 
 
 class ListRequests(Operation[list[RequestInfo]], frozen=True, tag="request.list"):
+    scope = "read"
     conversation: str | None = None
 
 
 class Respond(Operation[None], frozen=True, tag="request.respond"):
+    scope = "converse"
     request: str
     reply: Reply
 
@@ -197,6 +220,7 @@ class Respond(Operation[None], frozen=True, tag="request.respond"):
 class History(Operation[list[Event]], frozen=True, tag="events.page"):
     """The newest events before `before`, oldest first. A page of large events holds fewer than `limit`."""
 
+    scope = "read"
     conversation: str
     before: Seq | None = None
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 200
@@ -205,6 +229,7 @@ class History(Operation[list[Event]], frozen=True, tag="events.page"):
 class Events(Operation[None], frozen=True, tag="events.stream"):
     """Stream the events after `after`: the stored ones, then with `follow` the new ones, until `until_turn` ends."""
 
+    scope = "read"
     conversation: str
     after: Seq = 0
     follow: bool = True
@@ -253,8 +278,9 @@ class DaemonInfo(Struct, frozen=True):
 
 
 class DaemonStatus(Operation[DaemonInfo], frozen=True, tag="daemon.status"):
-    """With `stay`, a daemon that was started on demand stays up from now on."""
+    """With `stay`, a daemon that was started on demand stays up from now on, and reads `[sidecars]` again."""
 
+    scope = "read"
     stay: bool = False
 
 
