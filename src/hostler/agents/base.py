@@ -178,6 +178,7 @@ class Agent(ABC):
     enclosing: ClassVar[tuple[str, ...]]  # globs of the variables that it sets for its own commands
     features: ClassVar[frozenset[Feature]] = frozenset()
     helpers: ClassVar[tuple[str, ...]] = ()  # names of processes, cut to 15 characters, that are no turn's commands
+    chatter: ClassVar[tuple[str, ...]] = ()  # hosts that it tries on its own and can do without, so they get no notice
     message_prefix: ClassVar[str] = ""  # what its message ids begin with; a UUID follows
 
     @abstractmethod

@@ -1,14 +1,15 @@
 """Runs commands on this machine."""
 
 import os
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path, PurePath, PurePosixPath
 
 from msgspec.structs import replace
 
 from hostler.execution import bubblewrap as bwrap
-from hostler.execution import limits, standins
+from hostler.execution import limits, seatbelt, standins
 from hostler.execution.network import Network
 from hostler.execution.policy import Policy
 from hostler.model.errors import Misuse, SpawnFailed
@@ -39,11 +40,13 @@ class LocalExecutor:
     def spawn(
         self, command: Command, policy: Policy | None = None, on_refused: Callable[[str], None] | None = None
     ) -> AbstractAsyncContextManager[Process]:
-        return self._unsandboxed(command) if policy is None else self._sandboxed(command, policy, on_refused)
+        if policy is None:
+            return self._unsandboxed(command)
+        return (self._in_seatbelt if _on_macos() else self._in_bubblewrap)(command, policy, on_refused)
 
     def check_sandbox(self) -> Path:
-        """Find bubblewrap, without trying it. Raises `SandboxUnavailable`."""
-        return bwrap.find(self._bubblewrap, Policy({}))
+        """Find the sandbox's program, without trying it. Raises `SandboxUnavailable`."""
+        return seatbelt.find() if _on_macos() else bwrap.find(self._bubblewrap, Policy({}))
 
     def sweep(self) -> None:
         """End what is left of the trees whose owner was killed. Call it before anyone spawns with these markers."""
@@ -57,7 +60,7 @@ class LocalExecutor:
             standins.sweep(self._markers)
 
     @asynccontextmanager
-    async def _sandboxed(
+    async def _in_bubblewrap(
         self, command: Command, policy: Policy, on_refused: Callable[[str], None] | None
     ) -> AsyncIterator[Process]:
         program = bwrap.find(self._bubblewrap, policy)
@@ -82,6 +85,17 @@ class LocalExecutor:
             yield process
 
     @asynccontextmanager
+    async def _in_seatbelt(
+        self, command: Command, policy: Policy, on_refused: Callable[[str], None] | None
+    ) -> AsyncIterator[Process]:
+        seatbelt.find()
+        network = Network(policy.hosts or (), command.env, self._unsandboxed, on_refused)
+        async with nullcontext(command.env) if policy.hosts is None else network.open() as env:
+            with seatbelt.confine(replace(command, env=env), policy, network.ports) as confined:
+                async with self._unsandboxed(confined) as process:
+                    yield process
+
+    @asynccontextmanager
     async def _unsandboxed(self, command: Command) -> AsyncIterator[Process]:
         with self._recorded_marker() as marker:
             async with open_process(command, marker) as process:
@@ -103,3 +117,7 @@ class LocalExecutor:
             yield marker
         finally:
             record.unlink(missing_ok=True)
+
+
+def _on_macos() -> bool:
+    return sys.platform == "darwin"

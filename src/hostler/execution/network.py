@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import re
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -10,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, a
 from pathlib import Path
 from typing import Literal
 
-from hostler.model.errors import ServiceFailed, SpawnFailed
+from hostler.model.errors import HostlerError, SpawnFailed
 from hostler.model.hosts import is_loopback, parse_host
 from hostler.process import Command, NewSocket, Output, Process, ProcessEvent
 from hostler.process.lifeline import INTERPRETER, INTERPRETER_ENV
@@ -20,7 +19,9 @@ from hostler.rpc.lines import LineSplitter
 Spawn = Callable[[Command], AbstractAsyncContextManager[Process]]
 Place = tuple[str, int]
 
-SCRIPT = os.path.join(os.path.dirname(os.path.realpath(__file__)), "proxy.py")
+NAME = "sandbox's proxy"
+# Read once, and not at each start: hostler may be installed in a workspace, and the proxy runs outside the sandbox.
+SOURCE = Path(__file__).with_name("proxy.py").read_bytes()
 OWN_LOOPBACK = "localhost,127.0.0.1,::1,0.0.0.0,.localhost"
 _PROXY_VARIABLE = re.compile(r"(npm_config_)?(http|https|all|no|ftp|ws|wss)?[_-]?proxy", re.IGNORECASE)
 
@@ -52,10 +53,10 @@ class Network:
                 door = sockets.enter_context(await new_socket(socket.AF_INET) if new_socket else socket.socket())
                 listeners.append((_listen(door, "127.0.0.1", 0), None))
                 proxy = await stack.enter_async_context(
-                    Supervisor("sandbox's proxy", lambda: self._run(listeners), restart="always")
+                    Supervisor(NAME, lambda: self._run(listeners), restart="always")
                 )
                 await proxy.address()
-            except (OSError, ServiceFailed, SpawnFailed) as error:
+            except (OSError, HostlerError) as error:
                 raise SpawnFailed(f"Nothing was started, as the allowed hosts need hostler's proxy. {error}") from None
             self.ports.append(port := door.getsockname()[1])
             yield env | _variables(f"http://127.0.0.1:{port}")
@@ -80,7 +81,8 @@ class Network:
     async def _run(self, listeners: list[tuple[int, Place | None]]) -> AsyncIterator[Running[Literal[True]]]:
         orders = json.dumps({"allowed": self._allowed, "listeners": listeners})
         env = INTERPRETER_ENV | {name: value for name, value in self._env.items() if _PROXY_VARIABLE.fullmatch(name)}
-        command = Command([INTERPRETER, "-I", "-S", SCRIPT, orders], Path("/"), env, pass_fds=[*dict(listeners)])
+        argv = [INTERPRETER, "-I", "-S", "-", "hostler-proxy", orders]
+        command = Command(argv, Path("/"), env, stdin=True, pass_fds=[*dict(listeners)])
         ready = asyncio.Event()
 
         async def hear(events: AsyncIterator[ProcessEvent]) -> None:
@@ -98,12 +100,14 @@ class Network:
             try:
                 async with self._spawn(command) as process:
                     hearing = asyncio.create_task(hear(process.events()))
+                    process.write(SOURCE)
+                    process.close_stdin()
                     yield process
             finally:
                 if hearing:
                     await hearing  # to the end, as a command's last act may have been refused
 
-        async with process_service("sandbox's proxy", heard(), lambda _: ready.wait()) as running:
+        async with process_service(NAME, heard(), lambda _: ready.wait()) as running:
             yield running
 
 

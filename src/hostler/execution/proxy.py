@@ -1,6 +1,6 @@
 """The proxy: the only way out of one sandbox.
 
-This file is run as a script outside the sandbox, so it uses only the standard library. Its one argument is JSON:
+This file is run as a script outside the sandbox, so it uses only the standard library. Its last argument is JSON:
 `allowed` lists names and ports, and `listeners` lists descriptors, each with the one place that it leads to, or with
 null if it speaks HTTP. The user's own proxies come in the environment, as their URLs may hold passwords. It prints
 `ready`, and then each host that it refuses, once.
@@ -27,7 +27,7 @@ MAX_CONNECTIONS = 256  # for each listener; later ones wait their turn
 MAX_HEAD = 2**16
 MAX_REPORTS = 100
 CONNECT_SECONDS = 30
-SMALL, CHUNK = 2**16, 2**18
+SMALL, CHUNK = 2**16, 2**20
 
 # The clouds' metadata services that are not link-local: Alibaba, Azure, Oracle, AWS and Google.
 METADATA = ("100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::254", "fd00:ec2::23", "fd20:ce::254")
@@ -366,7 +366,7 @@ def shut(connection: socket.socket, how: int) -> None:
 
 
 def main() -> None:
-    orders = json.loads(sys.argv[1])
+    orders = json.loads(sys.argv[-1])
     proxy = Proxy(orders["allowed"], os.environ)
     with suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(8192, resource.getrlimit(resource.RLIMIT_NOFILE)[1]),) * 2)

@@ -60,7 +60,8 @@ class AgentProcess(Handle):
             self.fail(error)
 
     def _on_refused(self, host: str) -> None:
-        self._emit([Notice("host_refused", refusal(host))])
+        if host not in self.recipe.profile.agent.chatter:
+            self._emit([Notice("host_refused", refusal(host))])
 
     async def _watch(self) -> None:
         try:

@@ -1,6 +1,6 @@
 """The keeper: starts one child, adopts its orphans, and ends them all when its socket ends.
 
-This file is run as a script, once for each child, so it uses only modules that cost no time to load. In a sandbox it
+This file is run on its own, once for each child, so it uses only modules that cost no time to load. In a sandbox it
 is pid 1; elsewhere it is a subreaper. Its socket is descriptor 0:
 
     owner to keeper   RUN, a length and one marshalled request; then INTERRUPT; then the end, to stop

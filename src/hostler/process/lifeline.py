@@ -12,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from importlib.machinery import SourceFileLoader
 from weakref import WeakSet
 
 from msgspec import Struct
@@ -26,6 +27,10 @@ INTERPRETER = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 INTERPRETER_ENV = {name: value for name in ["LD_LIBRARY_PATH"] if (value := os.environ.get(name))}
 SCRIPT = os.path.realpath(keeper.__file__)
 KEEPER_PATHS = (os.path.realpath(sys.base_prefix), INTERPRETER, SCRIPT)
+
+# The keeper gets its code down its socket, as compiling the script would add a third to each start.
+_CODE = marshal.dumps(SourceFileLoader(keeper.__name__, SCRIPT).get_code(keeper.__name__))
+_BOOT = f"import _io,marshal;exec(marshal.loads(_io.BufferedReader(_io.FileIO(0,'r',False),1).read({len(_CODE)})))"
 
 NewSocket = Callable[[int], Awaitable[socket.socket]]  # given an address family
 Prepare = Callable[[NewSocket], Awaitable[Mapping[str, str]]]
@@ -89,7 +94,7 @@ class Lifeline:
         with theirs:
             try:
                 self._keeper = subprocess.Popen(
-                    [*wrapper.argv, INTERPRETER, "-I", "-S", SCRIPT],
+                    [*wrapper.argv, INTERPRETER, "-I", "-S", "-c", _BOOT, SCRIPT],  # the last names it in `ps`
                     stdin=theirs.fileno(),
                     stdout=theirs.fileno(),
                     stderr=theirs.fileno(),
@@ -104,6 +109,7 @@ class Lifeline:
                 raise
         self._socket.setblocking(False)
         self._loop.add_reader(self._socket.fileno(), self._on_readable)
+        self._send(_CODE)
 
     async def start(self, prepare: Prepare | None) -> None:
         command = self._command

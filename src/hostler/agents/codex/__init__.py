@@ -17,6 +17,7 @@ class Codex(Agent):
     features = frozenset(
         {"steer", "images", "instructions", "mcp", "compact", "fork", "import", "archive", "subagents", "tokens"}
     )
+    chatter = ("chatgpt.com", "ab.chatgpt.com")
     helpers = ("codex-code-mode",)
     enclosing = (
         "CODEX_APPLY_PATCH_*",

@@ -18,6 +18,7 @@ class OpenCode(Agent):
     tested_version = "1.19.5"
     login_command = LOGIN_COMMAND
     enclosing = ("AGENT", "OPENCODE", "OPENCODE_PID", "OPENCODE_CLIENT", "OPENCODE_CONSOLE_TOKEN", "OPENCODE_SERVER_*")
+    chatter = ("models.opencode.ai",)
     message_prefix = "msg_"
     features = frozenset(get_args(Feature))
 
