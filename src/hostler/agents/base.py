@@ -196,6 +196,10 @@ class Agent(ABC):
         """The hosts that it needs for its model and its login. They stay open when the network is closed."""
         return ()
 
+    def proxies(self, env: Env) -> Env:
+        """The proxy variables that its own settings lay over `env`. hostler's proxy chains to them."""
+        return {}
+
     def terminal_args(self, session: str) -> Sequence[str] | None:
         """The arguments with which its program continues `session` in a terminal."""
         return None

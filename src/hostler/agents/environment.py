@@ -40,7 +40,8 @@ def agent_environment(profile: Profile, caller: Env, settings: Settings, enclosi
     for name in profile.config.pass_env:
         if name not in configured and "*" not in name:
             raise NotLoggedIn(f"{name} is not set, and [agents.{profile.name}] lists it in `pass_env`. Export it.")
-    return inherited | configured, login
+    env = inherited | configured
+    return {**env, **profile.agent.proxies(env)}, login
 
 
 def lasting(caller: Env | None) -> dict[str, str]:

@@ -27,7 +27,7 @@ MAX_CONNECTIONS = 256  # for each listener; later ones wait their turn
 MAX_HEAD = 2**16
 MAX_REPORTS = 100
 CONNECT_SECONDS = 30
-SMALL, CHUNK = 2**16, 2**20
+SMALL, CHUNK = 2**16, 2**20  # the most bytes in one copy, and in one splice
 
 # The clouds' metadata services that are not link-local: Alibaba, Azure, Oracle, AWS and Google.
 METADATA = ("100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::254", "fd00:ec2::23", "fd20:ce::254")
@@ -65,7 +65,7 @@ def is_local(name: str) -> bool:
 
 def allows(allowed: Collection[Place], name: str, port: int) -> bool:
     name = str(as_address(name) or name)
-    names = (name, "localhost") if name in ("127.0.0.1", "::1") else (name,)
+    names = (name, "localhost") if name in ("127.0.0.1", "::1", "0.0.0.0") else (name,)
     return any(
         (pattern in names or (pattern.startswith("*.") and name.endswith(pattern[1:]))) and only in (0, port)
         for pattern, only in allowed
@@ -165,7 +165,7 @@ class Proxy:
         body = f"{text}\n".encode()
         send_head(client, f"HTTP/1.1 {status}", "Connection: close", f"Content-Length: {len(body)}")
         client.sendall(body)
-        client.shutdown(socket.SHUT_WR)
+        shut(client)
         discard(client)  # to close with a body unread would reset the connection, and lose the answer
 
     def carry_out(self, client: socket.socket) -> None:
@@ -285,8 +285,8 @@ def exchange(client: socket.socket, server: socket.socket, length: int | None) -
                 pass_chunks(client, server)
             else:
                 pump(client, server, length)
-            discard(client)
-        shut(server, socket.SHUT_WR)
+        discard(client)
+        shut(server)
 
     uploading = threading.Thread(target=upload)
     uploading.start()
@@ -296,7 +296,7 @@ def exchange(client: socket.socket, server: socket.socket, length: int | None) -
         send_head(client, head[0], *last_on_hop(head[1:]))
         pump(server, client)
     finally:
-        shut(client, socket.SHUT_WR)
+        shut(client)
         uploading.join()
 
 
@@ -316,7 +316,7 @@ def join(client: socket.socket, server: socket.socket) -> None:
     def one_way(source: socket.socket, sink: socket.socket) -> None:
         with suppress(OSError):
             pump(source, sink)
-        shut(sink, socket.SHUT_WR)
+        shut(sink)
 
     uploading = threading.Thread(target=one_way, args=(client, server))
     uploading.start()
@@ -356,13 +356,14 @@ def splice(source: socket.socket, sink: socket.socket, limit: int) -> int:
 
 
 def discard(source: socket.socket) -> None:
-    while source.recv(SMALL):
-        continue
-
-
-def shut(connection: socket.socket, how: int) -> None:
     with suppress(OSError):
-        connection.shutdown(how)
+        while source.recv(SMALL):
+            continue
+
+
+def shut(connection: socket.socket) -> None:
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_WR)
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from hostler.agents.base import Agent, Driver, Env, Launch, Login
-from hostler.agents.claude.login import choose_login, provider_hosts
+from hostler.agents.claude.login import choose_login, provider_hosts, settings_proxies
 from hostler.agents.claude.state import account_file, state_directory
 from hostler.agents.signals import Emit
 
@@ -34,6 +34,9 @@ class ClaudeCode(Agent):
 
     def hosts(self, env: Env, model: str | None) -> Sequence[str]:
         return provider_hosts(env)
+
+    def proxies(self, env: Env) -> Env:
+        return settings_proxies(env)
 
     def terminal_args(self, session: str) -> Sequence[str]:
         return "--resume", session

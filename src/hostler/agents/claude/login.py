@@ -112,6 +112,11 @@ def provider_hosts(env: Env) -> list[str]:
     return hosts_of(*urls)
 
 
+def settings_proxies(env: Env) -> Env:
+    settings, env = _with_settings(env)
+    return {name: env[name] for name in settings.env if name.upper() in ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")}
+
+
 def _with_settings(env: Env) -> tuple[UserSettings, Env]:
     settings = read_json(state_directory(env) / "settings.json", UserSettings) or UserSettings()
     return settings, {**env, **{name: str(value) for name, value in settings.env.items()}}
