@@ -4,8 +4,9 @@ import asyncio
 import json
 import re
 import socket
+import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -112,6 +113,9 @@ class Network:
 
 
 def _listen(listener: socket.socket, address: str, port: int) -> int:
+    if sys.platform == "linux":
+        with suppress(OSError):  # loopback needs no pacing, which costs a machine that defaults to BBR much of the rate
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
     listener.bind((address, port))
     listener.listen(socket.SOMAXCONN)
     return listener.fileno()
