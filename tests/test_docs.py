@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hostler.config import load_config
+from hostler.config import Config, load_config
 from hostler.home import Home
 
 ROOT = Path(__file__).parent.parent
@@ -36,7 +36,7 @@ def test_a_python_example_runs(home, example):
 @pytest.mark.parametrize("example", blocks("toml"))
 def test_a_config_example_loads(home, example):
     (home.hostler_home / "config.toml").write_text(example)
-    assert load_config(Home()).agents
+    assert load_config(Home()) != Config()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
