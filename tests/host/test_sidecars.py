@@ -290,3 +290,13 @@ with socket.socket(socket.AF_UNIX) as daemon:
     daemon.cancel()
     await asyncio.wait([daemon])
     assert "last: heard hostler" in caplog.text
+
+
+async def test_the_command_line_holds_a_conversation_from_inside_a_sidecar(home, model):
+    model.script("The heron is fine.")
+    here = str(home.workspace)
+    script = f'echo "got $(hostler run -a claude -C {here} "How is it?")"; exec sleep 600'
+    configure(home, asker={"command": ["sh", "-c", script], "scope": "converse", "workspaces": [here]})
+    status()
+    await until(lambda: "asker: got" in log_of(home))
+    assert "asker: got The heron is fine." in log_of(home)

@@ -97,21 +97,24 @@ class Sidecars:
         make_directory(directory)
         argv = [expand_user(word, env) for word in table.command]
         executor = LocalExecutor(self._launcher.markers, self._launcher.catalog().bubblewrap_copies(env))
-        policy = None if table.scope == "admin" else self._policy(argv, directory, socket)
+        policy = None if table.scope == "admin" else self._policy(argv, directory, socket, workspaces)
         with self._tokens.issued(Grant(table.scope, workspaces)) as token:
             spawn = executor.spawn(Command(argv, directory, {**env, SOCKET: socket, TOKEN: token}), policy)
             logged = _logging_output(name, token, spawn)
             async with process_service(f"sidecar {name}", logged, _healthy) as running:
                 yield running
 
-    def _policy(self, argv: list[str], directory: Path, socket: str) -> Policy:
+    def _policy(self, argv: list[str], directory: Path, socket: str, workspaces: tuple[str, ...]) -> Policy:
         """An agent's sandbox, so that the daemon's own socket and whatever is run later are out of reach."""
         catalog, env = self._launcher.catalog(), base_environment(os.environ)
         policy = Sandbox(catalog, directory.resolve(), Settings(sandbox="read-only"), env).policy(
             programs=[Path(word) for word in argv if os.path.isabs(word) and os.path.isfile(word)],
             extra={directory.resolve(): Access.WRITE, Path(socket): Access.READ},
         )
-        return replace(policy, hosts=None)
+        shown = dict.fromkeys(
+            map(Path, workspaces), Access.READ
+        )  # also in /tmp; first, so that what is hidden stays so
+        return replace(policy, paths={**shown, **policy.paths}, hosts=None)
 
 
 async def _healthy(_: Process) -> None:
