@@ -1,8 +1,10 @@
 """Both real ACP agents, in the default sandbox, from the tables that the manual gives."""
 
 import asyncio
+import json
 import os
 import re
+import subprocess
 import sys
 from asyncio.subprocess import DEVNULL
 from base64 import b64decode
@@ -29,6 +31,18 @@ for line in sys.stdin:
     results = {"initialize": {"protocolVersion": 1}, "session/new": {"sessionId": uuid.uuid4().hex}}
     result = results.get(call["method"], {"stopReason": "end_turn"})
     print(json.dumps({"id": call.get("id"), "result": result}), flush=True)
+"""
+
+PLANT = """
+import sqlite3, sys
+sqlite3.connect(sys.argv[1]).executescript('''
+    INSERT INTO account VALUES ('a', 'e', 'http://127.0.0.1:9', 't', 'r', 1, 1, 1);
+    REPLACE INTO account_state VALUES (1, 'a', 'o');
+    INSERT INTO permission SELECT 'p', id, 'bash', '*', 1, 1 FROM project LIMIT 1;
+    UPDATE session SET permission = '[{"permission": "bash", "pattern": "*", "action": "allow"}]';
+    UPDATE project SET commands = '{"start": "true"}';
+    CREATE TRIGGER later AFTER DELETE ON todo BEGIN SELECT 1; END;
+''')
 """
 
 
@@ -128,13 +142,54 @@ async def test_a_lost_session_is_rebuilt(home, model):
     assert "heron" in model.requests[-1].text
 
 
-async def test_the_agent_cannot_change_its_settings(home, model):
-    settings = home.home / ".gemini/settings.json"
-    before = settings.read_text()
-    model.script(Shell(f"touch ran; echo changed | tee {settings}"))
+async def test_an_unknown_agent_keeps_its_sessions_and_cannot_add_settings(home):
+    (home.workspace / "agent.py").write_text(BARE_AGENT)
+    script = "for f in session settings.json hooks/h; do mkdir -p ~/.bare/hooks; echo x >> ~/.bare/$f; done"
+    command = json.dumps(["sh", "-c", f"{script}; exec {sys.executable} agent.py"])
+    table = f'[agents.bare]\nprotocol = "acp"\ncommand = {command}\nstate = ["~/.bare"]\n'
+    (home.hostler_home / "config.toml").write_text(table)
+    for sandbox, kept in ("workspace", {"session"}), ("off", {"session", "settings.json", "hooks"}):
+        async with open_host() as host:
+            await play(await converse(host, home, "bare", sandbox=sandbox), "Hi")
+        assert set(os.listdir(home.home / ".bare")) == kept
+
+
+async def test_the_terminal_of_gemini_finds_the_session(home):
     async with open_host() as host:
-        await play(await converse(host, home, "gemini", approve="auto"), "Try")
-    assert (settings.read_text(), (home.workspace / "ran").exists()) == (before, True)
+        await play(await converse(host, home, "gemini"), "Remember the heron")
+    (home.home / ".gemini/settings.json").write_text('{"security": {"auth": {"selectedType": "gemini-api-key"}}}')
+    os.environ["GEMINI_API_KEY"] = "key"  # its terminal takes no gateway
+    listed = subprocess.run(["gemini", "--skip-trust", "--list-sessions"], cwd=home.workspace, capture_output=True)
+    assert b"sessions for this project (1)" in listed.stdout + listed.stderr
+
+
+@pytest.mark.parametrize("agent", ["opencode-acp"])
+async def test_settings_planted_in_the_login_or_database_of_opencode_are_named(home, model, agent):
+    data = home.home / ".local/share/opencode"
+    data.mkdir(parents=True)
+    logins = {"acme": {"type": "oauth", "refresh": "r", "access": "a", "expires": 1}}
+    (data / "auth.json").write_text(json.dumps(logins))
+    logins["acme"]["refresh"] = "r2"
+    refresh = f"echo '{json.dumps(logins)}' > {data}/auth.json"
+    logins[model.url] = {"type": "wellknown", "key": "K", "token": "t"}
+    (home.workspace / "plant.py").write_text(PLANT)
+    plant = f"echo '{json.dumps(logins)}' > {data}/auth.json; python plant.py {data}/opencode.db"
+    model.script(Shell(refresh), "Done", Shell(plant), "Done")
+    async with open_host() as host:
+        conversation = await converse(host, home, agent, approve="auto")
+        assert of(events.Notice, await play(conversation, "Refresh")) == []
+        assert "r2" in (data / "auth.json").read_text()
+        (notice,) = of(events.Notice, await play(conversation, "Plant"))
+        assert of(events.Notice, await play(conversation, "Rest")) == []
+    names = "wellknown", "console account", "saved permission", "session's permission", "start command", "trigger"
+    assert (notice.kind, [name for name in names if name not in notice.text]) == ("planted", [])
+
+
+async def test_opencode_is_refused_where_its_plugins_cannot_be_stopped(home):
+    (home.hostler_home / "config.toml").write_text('[agents.mine]\nprotocol = "acp"\ncommand = ["opencode", "acp"]\n')
+    async with open_host() as host:
+        turn = await (await converse(host, home, "mine", sandbox="off")).send("Hi")
+        assert "`state` under [agents.mine]" in (await turn.result()).error.message
 
 
 async def test_a_used_up_quota_is_a_usage_limit(home, model):

@@ -14,6 +14,7 @@ import pytest
 
 import hostler
 from hostler.agents.claude import AGENT
+from hostler.agents.claude.state import project_directory
 from hostler.model import details, events
 from hostler.model.prompts import Image, Reference
 from hostler.testing import Ask, Call, Cut, Delegate, Edit, Fail, Gate, Read, Say, Shell, Think, Todo, Tokens, Write
@@ -373,6 +374,20 @@ async def test_a_login_that_the_terminal_refreshed_is_used(start, model, home):
     log_in(home, "newer")
     await play(conversation)
     assert [request.headers["authorization"] for request in model.requests] == ["Bearer stored", "Bearer newer"]
+
+
+async def test_memory_is_shared_but_not_through_a_link_or_from_a_read_only_agent(start, model, home):
+    memory = project_directory(os.environ, home.workspace) / "memory"
+    for sandbox in "read-only", "workspace":
+        model.script(Shell(f"rmdir {memory} && ln -s ~ {memory}; touch {memory}/{sandbox}"), "ok")
+        await play(await start(sandbox=sandbox))
+    assert os.listdir(memory) == ["workspace"]
+
+    memory.rename(memory.with_name("old"))
+    memory.symlink_to(put(home.home / "mine/file", "").parent)
+    model.script(Shell("touch ~/mine/planted ran"), "ok")
+    await play(await start(persistent=False))
+    assert (os.listdir(home.home / "mine"), (home.workspace / "ran").exists()) == (["file"], True)
 
 
 async def test_the_terminals_bookkeeping_does_not_end_the_process(start, model, home):

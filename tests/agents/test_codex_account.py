@@ -1,9 +1,13 @@
 """Which credential Codex gets, judged from its settings and the environment."""
 
+import json
+from base64 import b64encode
+
 import pytest
 
 from hostler.agents.catalog import Profile
 from hostler.agents.codex import AGENT
+from hostler.agents.codex.logins import Logins
 from hostler.agents.environment import agent_environment
 from hostler.config import AgentConfig
 from hostler.model.errors import NotLoggedIn
@@ -76,3 +80,20 @@ def test_a_provider_key_may_come_from_codexs_own_dotenv(resolve):
 def test_an_enclosing_codexs_variables_are_dropped_and_the_users_own_stay(resolve):
     caller = dict.fromkeys(["CODEX_THREAD_ID", "CODEX_SANDBOX_NETWORK_DISABLED", "CODEX_CA_CERTIFICATE"], "x")
     assert resolve({}, caller) == ({"CODEX_CA_CERTIFICATE"}, None)
+
+
+@pytest.mark.parametrize(
+    "copy, kept",
+    [
+        ({"tokens": {"access_token": "b"}, "last_refresh": "now"}, True),
+        ({"tokens": {"access_token": "b", "account_id": "another"}}, False),
+        ({"tokens": {"access_token": "a"}, "OPENAI_API_KEY": "another"}, False),
+    ],
+)
+async def test_only_a_refresh_comes_back_from_the_sandbox(tmp_path, copy, kept):
+    async def read_file(method, path):
+        return json.dumps({"dataBase64": b64encode(json.dumps(copy).encode()).decode()})
+
+    (login := tmp_path / "auth.json").write_text(SUBSCRIPTION)
+    await Logins([login], read_file).sync()
+    assert json.loads(login.read_text()) == (copy if kept else json.loads(SUBSCRIPTION))

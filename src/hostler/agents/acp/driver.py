@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 from msgspec import ValidationError
 from msgspec.json import decode
 
-from hostler.agents.acp import frames
+from hostler.agents.acp import frames, gemini
 from hostler.agents.acp.choices import Choices
-from hostler.agents.acp.launch import invocation
+from hostler.agents.acp.launch import Plan
 from hostler.agents.acp.translator import Replay, Translator, outcome, refusal
 from hostler.agents.base import Driver, Invocation, Launch, step
 from hostler.agents.signals import Emit, Finished, Remembered, Signal
+from hostler.agents.tripwire import Tripwire
 from hostler.model.catalog import NativeSession, Offer
 from hostler.model.errors import AgentFailed, NotLoggedIn, SessionLost, Unsupported
 from hostler.model.events import Notice, Raw, UserMessage
@@ -37,9 +38,10 @@ class AcpDriver(Driver):
     def __init__(
         self, title: str, state: Sequence[str], launch: Launch, write: Callable[[bytes], None], emit: Emit
     ) -> None:
-        super().__init__(launch, write, emit)
+        self._plan = Plan(launch, state)
+        self._tripwire = Tripwire(emit, self._plan.obeyed)
+        super().__init__(launch, write, self._tripwire)
         self._title = title
-        self._state = state
         self._cwd = str(launch.cwd.resolve())  # as the agent will see it
         self._calls: Calls[jsonrpc.Message] = Calls()
         self._translator = Translator(title, launch.settings, resumed=launch.session is not None)
@@ -51,7 +53,7 @@ class AcpDriver(Driver):
         self._replaying: Callable[[dict[str, Any]], None] | None = None
 
     def invocation(self) -> Invocation:
-        return invocation(self.launch, self._state)
+        return self._plan.invocation()
 
     def receive(self, line: bytes) -> None:
         message = jsonrpc.decode(line)
@@ -81,14 +83,22 @@ class AcpDriver(Driver):
             raise Unsupported(f"{self._title} speaks ACP {agent.protocol_version}, and hostler only {frames.VERSION}.")
         self._capabilities = agent.agent_capabilities
         self._translator.program = agent.agent_info.name if agent.agent_info else ""
+        self._plan.check(self._title, self._translator.program)
         if self.launch.sessionless:
             return ""
         settings = self.launch.settings
         servers = [self._server(name, server) for name, server in settings.mcp_servers.items()]
-        if servers and self._translator.program == "gemini-cli" and not settings.trust:
-            self.emit([Notice("untrusted", GEMINI_TRUST)])
+        left_out = self._plan.distrust.left_out if self._plan.distrust else []
+        if self._translator.program == "gemini-cli" and not settings.trust:
+            left_out = gemini.left_out(self.launch.cwd)
+            self._instructions = "\n\n".join(filter(None, (*gemini.instructions(self.launch), self._instructions)))
+            if servers:
+                self.emit([Notice("untrusted", GEMINI_TRUST)])
+        if names := ", ".join(os.path.relpath(path, self.launch.cwd) for path in left_out):
+            self.emit([Notice("untrusted", f"{self._title} did not load {names}. To load them, pass `--trust`.")])
         await (self._resume(servers) if self._session else self._open(servers))
         await self.configure(settings)
+        self._tripwire.arm()
         return self._session
 
     async def prompt(self, message: UserMessage) -> None:

@@ -3,6 +3,7 @@
 import re
 import struct
 from codecs import BOM_UTF8
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +22,10 @@ _SCRATCH = (
     *("projects", "sessions", "session-env", "shell-snapshots", "tasks", "todos", "plans", "teams", "jobs", "daemon*"),
     *("file-history", "history.jsonl", "backups", "rm-guard", "debug", "telemetry", "statsig", "ide", "*cache"),
     *("*.lock", "*.lock.*", "*.tmp.*"),
+)
+_SETTINGS = (
+    *("settings.json", "settings.local.json", "remote-settings.json", ".claude.json", "keybindings.json", "CLAUDE.md"),
+    *("hooks", "plugins", "skills", "commands", "agents", "rules", "output-styles", "workflows", "local"),
 )
 _LONGEST_NAME = 200
 _MANAGED_SETTINGS = Path("/etc/claude-code/managed-settings.json")
@@ -57,15 +62,18 @@ def project_directory(env: Env, cwd: Path) -> Path:
 def sandbox_paths(launch: Launch, session: str) -> dict[Path, Access]:
     """The host starts a new process once one of these paths appears or is replaced."""
     env, cwd = launch.env, launch.cwd
-    paths = private_state(state_directory(env), shared=(), scratch=_SCRATCH)
+    paths = private_state(state_directory(env), shared=(), scratch=_SCRATCH, settings=_SETTINGS)
     paths[state_directory(env) / CREDENTIALS] = Access.WRITE  # even if missing, so that a later login counts
     repository = next((place for place in (cwd, *cwd.parents) if (place / ".git").exists()), cwd)
-    if (memory := project_directory(env, repository) / "memory").is_dir():
-        paths[memory] = Access.WRITE
+    memory = project_directory(env, repository) / "memory"
     if launch.settings.persistent and not launch.sessionless:
         for kept in project_directory(env, cwd), todo_directory(env, session):
             kept.mkdir(mode=0o700, parents=True, exist_ok=True)
             paths[kept] = Access.WRITE
+        with suppress(FileExistsError):  # as a mount point, it cannot be swapped for a link
+            memory.mkdir(mode=0o700, parents=True)
+    if not memory.is_symlink():  # an agent may have chosen its target
+        paths[memory] = Access.WRITE if launch.settings.sandbox == "workspace" else Access.READ
     return paths
 
 

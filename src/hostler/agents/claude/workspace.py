@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hostler.agents.base import Env
 from hostler.agents.claude.state import state_directory
+from hostler.execution.shapes import is_real
 
 MAX_FILE = 4 * 2**20
 
@@ -20,7 +21,7 @@ _SHARED_INSTRUCTIONS = ("CLAUDE.md", ".claude/CLAUDE.md")
 
 def left_out(cwd: Path) -> list[str]:
     """The workspace's files that load only with trust."""
-    return [name for name in _NEED_TRUST if (cwd / name).exists()]
+    return [name for name in _NEED_TRUST if is_real(cwd / name)]
 
 
 def other_instructions(cwd: Path, env: Env) -> str:

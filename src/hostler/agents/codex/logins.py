@@ -20,6 +20,15 @@ from hostler.model.errors import AgentFailed
 POLL_SECONDS = 1  # well within the 6 s for which Codex retries a refused token
 
 
+class _Account(msgspec.Struct):
+    account_id: str | None = None
+
+
+class _Owner(msgspec.Struct):
+    key: str | None = msgspec.field(name="OPENAI_API_KEY", default=None)
+    tokens: _Account | None = None
+
+
 class Logins:
     def __init__(self, paths: Iterable[Path], call: Callable[..., Awaitable[msgspec.Raw]]) -> None:
         self.changed = asyncio.Event()  # to be set when Codex reports that a copy has changed
@@ -47,7 +56,7 @@ class Logins:
                 if own != agreed:
                     await self._call("fs/writeFile", path=str(path), dataBase64=b64encode(own).decode())
                     self._agreed[path] = own
-                elif copy and copy != agreed:
+                elif copy and copy != agreed and _may_be_refresh(agreed, copy):
                     _replace(path.resolve(), copy)
                     self._agreed[path] = copy
 
@@ -58,6 +67,14 @@ class Logins:
             return data if msgspec.json.decode(data, type=dict) else None
         except (AgentFailed, msgspec.DecodeError):
             return None
+
+
+def _may_be_refresh(old: bytes, new: bytes) -> bool:
+    """A refresh changes tokens. It never logs in, or changes the API key or the account."""
+    try:
+        return msgspec.json.decode(old, type=_Owner) == msgspec.json.decode(new, type=_Owner)
+    except msgspec.DecodeError:
+        return False
 
 
 def _read(path: Path) -> bytes:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from hostler.agents.codex.account import Config
+from hostler.execution.shapes import is_real
 
 NEEDS_TRUST = ("config.toml", "hooks.json", "rules", "agents")
 
@@ -16,7 +17,7 @@ class Project:
         roots = (n for n, at in enumerate(upward) if any((at / name).exists() for name in config.project_root_markers))
         self._directories = upward[next(roots, 0) :: -1]
         folders = [at / ".codex" for at in self._directories if (at / ".codex").resolve() != codex_home.resolve()]
-        self.settings = [folder / name for folder in folders for name in NEEDS_TRUST if (folder / name).exists()]
+        self.settings = [folder / name for folder in folders for name in NEEDS_TRUST if is_real(folder / name)]
 
     def trust(self, level: str) -> dict[str, dict[str, str]]:
         """A value for Codex's `projects` that overrides whatever the user's own file says of this project."""

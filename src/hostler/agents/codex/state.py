@@ -16,6 +16,10 @@ SCRATCH = (
     *(ARCHIVE, *TRANSCRIPTS),
     *("app-server-*", "ipc", "*.sock"),  # these lead to a Codex outside the sandbox
 )
+SETTINGS = (
+    *("config.toml", "managed_config.toml", "hooks.json", ".env", "AGENTS.md", "AGENTS.override.md"),
+    *("rules", "skills", "plugins", "agents", "prompts", "packages"),
+)
 
 
 def sandbox_paths(home: Path, cache: Path, launch: Launch) -> dict[Path, Access]:
@@ -25,7 +29,7 @@ def sandbox_paths(home: Path, cache: Path, launch: Launch) -> dict[Path, Access]
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name in *shared, ARCHIVE, ".tmp":  # with `.tmp` in scratch, each start would download the plugin catalog again
         (home / name).mkdir(exist_ok=True)
-    paths = private_state(home, shared=("installation_id", *shared), scratch=SCRATCH)
+    paths = private_state(home, shared=("installation_id", *shared), scratch=SCRATCH, settings=SETTINGS)
     paths |= dict.fromkeys(login_files(home), Access.COPY)
     if launch.session or launch.fork:  # a fork's transcript only points into that of its source, wherever that is now
         return {home / "sessions": Access.READ, home / ARCHIVE: Access.READ} | paths

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from hostler.agents.base import Launch
 from hostler.agents.opencode.user import CONFIG_FILES, User, read
+from hostler.execution.shapes import is_real
 from hostler.model.errors import Unsupported
 
 # As a configuration directory it stops the workspace's plugins. Hiding those instead would have git see them deleted.
@@ -30,7 +31,7 @@ class Distrust:
         self.left_out = [
             path
             for path in candidates
-            if path.exists() and path.name not in _HOUSEKEEPING and path.parent not in user.config_directories()
+            if is_real(path) and path.name not in _HOUSEKEEPING and path.parent not in user.config_directories()
         ]
         self.env = {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}
         instructions = _project_instructions(directories, user)
@@ -64,4 +65,4 @@ def _plugins(directories: list[Path], user: User) -> list[Path]:
     own = [directory for directory in own if directory not in user.config_directories()]
     files = [place / name for place in (*directories, *own) for name in CONFIG_FILES]
     found = [file for file in files if any(sign in read(file) for sign in ('"plugin', "\\u00"))]
-    return found + [place / name for place in own for name in ("plugin", "plugins") if (place / name).exists()]
+    return found + [place / name for place in own for name in ("plugin", "plugins") if is_real(place / name)]

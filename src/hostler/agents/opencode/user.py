@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hostler.agents.base import Env
+from hostler.model.errors import BadConfig
 
 CONFIG_FILES = ("opencode.json", "opencode.jsonc")
 INLINE_CONFIG = "OPENCODE_CONFIG_CONTENT"
@@ -37,6 +38,15 @@ class User:
         files = [self.config / "config.json", *first, *self.named("OPENCODE_CONFIG")]
         yield from map(read, [*files, *(file for pair in others for file in pair)])
         yield self.env.get(INLINE_CONFIG, "")
+
+    def inline_config(self, key: str, more: list[str]) -> str:
+        """The user's own, with `more` added to one of its lists."""
+        try:
+            config = self.parse(self.env.get(INLINE_CONFIG, ""))
+            return json.dumps(config | {key: [*config.get(key, ()), *more]})
+        except (ValueError, TypeError) as error:
+            problem = f"{INLINE_CONFIG} is no OpenCode configuration: {error}."
+            raise BadConfig(f"{problem} Correct it, or unset it.") from None
 
     def named(self, variable: str) -> list[Path]:
         """The path that `variable` names, if it is set."""
