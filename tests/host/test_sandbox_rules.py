@@ -7,10 +7,13 @@ import pytest
 
 import hostler
 from execution.support import write
-from hostler import BadConfig, Misuse, SandboxRules, events
-from hostler.config import load_config
+from hostler import BadConfig, McpServer, Misuse, SandboxRules, events
+from hostler.agents.catalog import Catalog
+from hostler.config import Config, load_config
 from hostler.home import Home
+from hostler.host.sandbox import Sandbox
 from hostler.model.sandbox import size_in_bytes
+from hostler.model.settings import Settings
 from hostler.testing import Shell
 from support import of, play
 
@@ -40,6 +43,9 @@ async def test_rules_hold_for_an_agent_and_its_fork_and_follow_the_config(home, 
         configure(home, f'[sandbox]\nhidden = ["~/diary", "{notes}"]')
         assert await seen(conversation) == "granted"
         fork = await conversation.fork()
+        configure(home, "[sandbox]\nhiden = []")
+        assert (await (await conversation.send("Go on")).result()).error.code == "bad_config"
+        configure(home, '[sandbox]\nhidden = ["~/diary", "~/notes"]')
 
     key.unlink()  # which leaves nothing to grant, and is no reason to lose the conversation
     async with hostler.Host() as host:
@@ -82,6 +88,13 @@ async def test_rules_that_cannot_hold_are_refused_before_anything_is_stored(home
     with pytest.raises(BadConfig, match="leads into the workspace"):
         await workspace.conversation("fake")
     assert await embedded.conversations() == []
+
+
+def test_a_closed_network_leads_to_the_provider_and_the_mcp_servers(home):
+    servers = {"docs": McpServer(url="https://ann:secret@docs.test/mcp"), "files": McpServer(command=("true",))}
+    settings = Settings(sandbox_rules=SandboxRules(allowed_hosts=[]), mcp_servers=servers)
+    sandbox = Sandbox(Catalog(Home(), Config()), home.workspace, settings, home.env)
+    assert sandbox.policy(hosts=lambda: ["model.test"]).hosts == ("model.test", "docs.test:443")
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,8 @@ def examine(screen: Screen) -> bool:
     report.check("npm", lambda: _tool("npm", f"Only `hostler agents install` needs it. {GET_NPM}"), needed=False)
     report.check("home", lambda: _home(home))
     catalog = Catalog(home, load_config(home) if report.check("config", lambda: _config(home)) else Config())
-    report.check("sandbox", lambda: _sandbox(catalog))
+    if report.check("sandbox", lambda: _sandbox(catalog)):
+        report.check("limits", lambda: _limits(catalog), needed=catalog.config.sandbox.has_limits)
     agents = survey(catalog)
     default = (catalog.config.default_agent or "").lower()
     none_ready = all(agent.problem for agent in agents)
@@ -102,7 +103,13 @@ def _sandbox(catalog: Catalog) -> str:
     executor = LocalExecutor(bubblewrap=catalog.bubblewrap_copies(os.environ))
     program = executor.check_sandbox()
     asyncio.run(output_of(["/bin/sh", "-c", ":"], {}, executor, Policy({})))
-    return f"bubblewrap ran a command ({wording.tilde(str(program))})"
+    return f"{'Seatbelt' if sys.platform == 'darwin' else 'bubblewrap'} ran a command ({wording.tilde(str(program))})"
+
+
+def _limits(catalog: Catalog) -> str:
+    executor = LocalExecutor(bubblewrap=catalog.bubblewrap_copies(os.environ))
+    asyncio.run(output_of(["/bin/sh", "-c", ":"], {}, executor, Policy({}, max_memory=2**30, max_processes=100)))
+    return "a command ran with a limit on its memory and processes"
 
 
 def _daemon(home: Home) -> str:

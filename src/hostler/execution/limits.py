@@ -20,7 +20,7 @@ from hostler.model.errors import SandboxUnavailable
 PROC = Path("/proc/self")
 SYSTEMD = Path("/run/systemd/system")  # exists where systemd is the init
 OUR_PROCESSES = 2  # bubblewrap and the keeper
-TRIES, PAUSE_SECONDS = 200, 0.005  # the kernel may take a moment to let go of a process that has ended
+TRIES, PAUSE_SECONDS = 2000, 0.005  # the kernel may take a moment to let go of a process that has ended
 
 # Each file before `--` takes the shell into a group. It then becomes the rest of its arguments.
 JOIN = 'while [ "$1" != -- ]; do echo 0 > "$1" || exit; shift; done; shift; exec "$@"'
@@ -40,7 +40,9 @@ class Group(Struct, frozen=True):
 
 def check(policy: Policy) -> None:
     """Raises `SandboxUnavailable` for a limit that nothing here can enforce."""
-    if (wanted := _wanted(policy)) and not _own_groups(wanted):
+    if (wanted := _wanted(policy)) and sys.platform != "linux":
+        raise _refusal(wanted, "only Linux has control groups", "Run hostler in a Linux machine")
+    if wanted and not _own_groups(wanted):
         _systemd_scope(wanted)
 
 

@@ -14,17 +14,16 @@ from hostler.agents.base import Env, ForkPoint, Invocation, Launch, Login
 from hostler.agents.catalog import Catalog, Profile, Program
 from hostler.agents.environment import agent_environment, base_environment, configured_variables, looks_secret
 from hostler.config import load_config
-from hostler.execution import Access, Executor, LocalExecutor, Policy
+from hostler.execution import Access, Executor, Policy
 from hostler.home import UMASK, Home
 from hostler.host import tools
-from hostler.host.sandbox import Sandbox, configured_state, state_of
+from hostler.host.sandbox import TEMPORARY_CACHE as TEMPORARY_CACHE
+from hostler.host.sandbox import ConfiguredPolicy, Sandbox, configured_state, enclosing_variables, state_of
 from hostler.model.catalog import Feature
 from hostler.model.errors import Misuse, SpawnFailed, Unsupported
 from hostler.model.settings import TOOL_SERVER
 from hostler.process import Command
 from hostler.store import Record
-
-TEMPORARY_CACHE = Path("/tmp/cache")
 
 
 class Recipe(Struct, frozen=True):
@@ -35,13 +34,13 @@ class Recipe(Struct, frozen=True):
     login: Login
     launch: Launch
     executor: Executor
-    policy: Policy | None
+    policy: ConfiguredPolicy | None
     idle_seconds: float
     umask: int
 
     def complete(self, invocation: Invocation) -> tuple[Command, Policy | None]:
         argv, env = (*self.program.argv, *invocation.args), {**self.launch.env, **invocation.env}
-        policy = self.policy and replace(self.policy, paths={**self.policy.paths, **invocation.paths})
+        policy = self.policy and self.policy.extended(invocation.paths)
         return Command(argv, self.launch.cwd, env, stdin=True, umask=self.umask), policy
 
 
@@ -64,34 +63,36 @@ class Launcher(Struct, frozen=True):
             caller = base_environment(os.environ if caller is None else caller)
             Sandbox(self.catalog(), Path(record.root), record.settings, caller).check_paths()
 
-    def bind(self, record: Record, caller: Env | None) -> Recipe:
+    def settle(self, record: Record, caller: Env | None) -> None:
         """Settle which agent `record` has. Raises, with the next step, for whatever would keep it from starting."""
-        caller = base_environment(os.environ if caller is None else caller)
-        recipe = self._prepare(record, caller)
-        record.message_prefix = recipe.profile.agent.message_prefix
-        record.login = recipe.login.kind
-        return recipe
+        *_, sandbox, _ = self._choose(record, caller)
+        if record.settings.sandbox != "off":
+            sandbox.check()
 
-    def _prepare(self, record: Record, caller: Env) -> Recipe:
-        catalog = self.catalog()
+    def _choose(self, record: Record, caller: Env | None) -> tuple[Profile, Program, Env, Login, Sandbox, Executor]:
+        catalog, caller = self.catalog(), base_environment(os.environ if caller is None else caller)
         if not os.path.isdir(record.root):
             raise Misuse(f"The workspace {record.root} is gone. Put it back, or start a new conversation.")
         profile = catalog.choose(record.settings.agent, caller)
         settings = record.settings = replace(record.settings, agent=profile.name)
         _check_features(profile, record)
         program = catalog.locate(profile, {**caller, **configured_variables(profile, caller)})
-        everyone = [catalog.profile(name) for name in catalog.config.agent_names(plugins=False)]
-        enclosing = [glob for each in (profile, *everyone) for glob in each.agent.enclosing]
-        env, login = agent_environment(profile, caller, settings, enclosing)
-        env = {**env, "PATH": program.path}
-        callers = shutil.which("bwrap", path=caller["PATH"])  # a daemon has the PATH of whoever started it
-        executor = LocalExecutor(self.markers, [Path(callers)] if callers else catalog.bubblewrap_copies(caller))
+        env, login = agent_environment(profile, caller, settings, enclosing_variables(catalog, profile))
         sandbox = Sandbox(catalog, Path(record.root), settings, {**caller, "PATH": program.path})
-        cache = policy = None
+        executor = sandbox.executor(self.markers)
         if settings.sandbox == "off":
             sandbox.check_off()
         else:
             executor.check_sandbox()
+        record.message_prefix, record.login = profile.agent.message_prefix, login.kind
+        return profile, program, {**env, "PATH": program.path}, login, sandbox, executor
+
+    def bind(self, record: Record, caller: Env | None) -> Recipe:
+        """Like `settle`, for an agent that is to start now."""
+        profile, program, env, login, sandbox, executor = self._choose(record, caller)
+        catalog, settings, caller = sandbox.catalog, sandbox.settings, sandbox.caller
+        cache = policy = None
+        if settings.sandbox != "off":
             cache = self._cache(record) if settings.persistent else TEMPORARY_CACHE
             words = (*program.argv, *(word for server in settings.mcp_servers.values() for word in server.command))
             policy = sandbox.policy(
@@ -104,7 +105,7 @@ class Launcher(Struct, frozen=True):
                 },
                 hosts=lambda: profile.agent.hosts(env, settings.model),
             )
-            env |= {"TMPDIR": "/tmp", "XDG_CACHE_HOME": str(cache), "npm_config_cache": str(cache / "npm")}
+            env = {**env, **sandbox.variables(cache, env)}
         if settings.tools:
             bridge = tools.bridge_to(self.exchange(record), record)
             settings = replace(settings, mcp_servers={**settings.mcp_servers, TOOL_SERVER: bridge})
@@ -121,8 +122,8 @@ class Launcher(Struct, frozen=True):
         args = record.session and record.settings.persistent and profile.agent.terminal_args(record.session)
         if not args:
             return None
-        variables = configured_variables(profile, {"HOME": os.path.expanduser("~")})
-        words = [f"{name}={shlex.quote(value)}" for name, value in variables.items() if not looks_secret(name, value)]
+        configured = configured_variables(profile, {"HOME": os.path.expanduser("~")})
+        words = [f"{name}={shlex.quote(value)}" for name, value in configured.items() if not looks_secret(name, value)]
         return " ".join(
             ["cd", shlex.quote(record.root), "&&", *words, shlex.join([*profile.command(os.environ), *args])]
         )

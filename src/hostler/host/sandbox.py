@@ -1,18 +1,19 @@
 """From the user's rules, in `config.toml` and in a conversation's settings, to a sandbox's policy."""
 
 import os
+import shutil
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from hostler.agents.base import Env
 from hostler.agents.catalog import Catalog, Profile, expand_user
 from hostler.agents.environment import configured_variables
 from hostler.config import load_config
-from hostler.execution import Access, Policy
-from hostler.execution.defaults import default_policy
+from hostler.execution import Access, LocalExecutor, Policy, limits, repository
+from hostler.execution.defaults import cache_variables, default_policy
 from hostler.execution.layout import follow, inherited, inside
 from hostler.home import Home
 from hostler.model.errors import BadConfig, Misuse
@@ -20,6 +21,7 @@ from hostler.model.hosts import hosts_of
 from hostler.model.sandbox import PATH_LISTS, SandboxRules, size_in_bytes
 from hostler.model.settings import Settings
 
+TEMPORARY_CACHE = Path("/tmp/cache")
 ACCESS = {"writable": Access.WRITE, "readable": Access.READ, "hidden": Access.HIDDEN}
 
 
@@ -27,9 +29,23 @@ class ConfiguredPolicy(Policy, frozen=True, kw_only=True):
     """It also stops holding when `[sandbox]` is edited."""
 
     home: Home
+    hidden: frozenset[Path]  # by the user
+    covered: frozenset[str]  # those in a writable place, where not even a guard may show what lies below
+
+    def extended(self, paths: Mapping[Path, Access]) -> "ConfiguredPolicy":
+        """With more rules, but none that would undo what the user hides."""
+        kept = {
+            p: a
+            for p, a in paths.items()
+            if p not in self.hidden and not (self.covered and inside(str(p), self.covered))
+        }
+        return replace(self, paths={**self.paths, **kept})
 
     def fingerprint(self) -> Hashable:
-        return super().fingerprint(), load_config(self.home).sandbox
+        try:
+            return super().fingerprint(), load_config(self.home).sandbox
+        except BadConfig:  # the edit may have been meant to tighten it, and the next start says what is wrong
+            return None
 
 
 class Sandbox(Struct, frozen=True):
@@ -39,6 +55,19 @@ class Sandbox(Struct, frozen=True):
     workspace: Path
     settings: Settings
     caller: Env
+
+    def executor(self, markers: Path | None) -> LocalExecutor:
+        callers = shutil.which("bwrap", path=self.caller["PATH"])  # a daemon has the PATH of whoever started it
+        return LocalExecutor(markers, [Path(callers)] if callers else self.catalog.bubblewrap_copies(self.caller))
+
+    def check(self) -> None:
+        """Raise what `policy` would. A project's checkout with no rules, the usual case, is spared making one."""
+        has_rules = {self.settings.sandbox_rules, self.catalog.config.sandbox} != {SandboxRules()}
+        holds_home = Path(self.caller["HOME"]).resolve().is_relative_to(self.workspace)
+        if has_rules or holds_home or not (self.workspace / ".git").exists():
+            self.policy()
+        else:
+            self._check_home_is_safe({})
 
     def check_off(self) -> None:
         """Nothing would enforce the rules. The paths of `config.toml` only shape a sandbox where there is one."""
@@ -54,13 +83,15 @@ class Sandbox(Struct, frozen=True):
     def check_paths(self) -> None:
         """Catch a mistyped path at the beginning. One that goes missing later has nothing to show or hide."""
         named = self._named()
-        writable = {str(self.workspace), *(follow(path).real for path in named if named[path] is Access.WRITE)}
+        writable = self._writable(named)
         for path in named:
             route = follow(path)
             if not os.path.exists(path):
                 raise Misuse(f"{self._rule_for(path)} does not exist. Correct the path, or make it first.")
             if any(inside(link, writable) for link in route.links):
                 raise Misuse(f"{self._rule_for(path)} follows a link that the agent can change. Name {route.real}.")
+            if route.real in map(os.path.realpath, ("/tmp", "/var/tmp")):
+                raise Misuse(f"{self._rule_for(path)} is private in every sandbox. Name something in it instead.")
             if Path(route.real).parts[1:2] in (("dev",), ("proc",), ("sys",)):
                 raise Misuse(f"{self._rule_for(path)} is one of the kernel's own, which take no rule. Leave it out.")
 
@@ -71,7 +102,7 @@ class Sandbox(Struct, frozen=True):
         programs: Iterable[Path] = (),
         extra: Mapping[Path, Access] = {},
         hosts: Callable[[], Iterable[str]] = tuple,
-    ) -> Policy:
+    ) -> ConfiguredPolicy:
         """`own` is the agent's state, and `hosts` gives those that it needs if the network is closed."""
         home, named = self.catalog.home, self._named()
         agents = map(self.catalog.profile, self.catalog.config.agent_names(plugins=False))
@@ -89,18 +120,26 @@ class Sandbox(Struct, frozen=True):
             extra={**extra, **dict(self._guarded_grants(named))},
         )
         self._check_home_is_safe(named)
-        # A guard, such as the one on .git/config, must not show what lies in a hidden part of the workspace.
-        covered = {real for path in hidden if inside(real := follow(path).real, [str(self.workspace)])}
-        paths = {p: a for p, a in default.paths.items() if p not in named and not (covered and inside(str(p), covered))}
         ours, configured = self.settings.sandbox_rules, self.catalog.config.sandbox
+        writable = self._writable(named)
         memory = ours.max_memory or configured.max_memory
-        return replace(
-            ConfiguredPolicy(**asdict(default), home=home),
-            paths=paths | named,
+        policy = ConfiguredPolicy(
+            paths={},
             hosts=self._hosts(hosts),
             max_memory=size_in_bytes(memory) if memory else None,
             max_processes=ours.max_processes or configured.max_processes,
-        )
+            home=home,
+            hidden=frozenset(hidden),
+            covered=frozenset(real for path in hidden if inside(real := follow(path).real, writable)),
+        ).extended({path: access for path, access in default.paths.items() if path not in named})
+        limits.check(policy)
+        return replace(policy, paths={**policy.paths, **named})
+
+    def variables(self, cache: Path, env: Env) -> dict[str, str]:
+        """What leads programs to the sandbox's own places. A cache that the user has made writable stays in use."""
+        granted = [str(path) for path, access in self._named().items() if access is Access.WRITE]
+        moved = cache_variables(cache, env).items()
+        return {"TMPDIR": "/tmp"} | {k: v for k, v in moved if not inside(f"{env.get(k, '')}/.", granted)}
 
     def _named(self) -> dict[Path, Access]:
         named: dict[Path, Access] = {}
@@ -110,9 +149,14 @@ class Sandbox(Struct, frozen=True):
                     path = Path(expand_user(f"{text}/", self.caller))
                     if not path.is_absolute():
                         raise Misuse(f"The sandbox's path {text} is relative. Give it in full.")
+                    if name == "readable" and path == self.workspace:
+                        continue  # it is readable already, and may be more
                     named.pop(path, None)  # to the end, where it also wins over other names of the same place
                     named[path] = ACCESS[name]
         return named
+
+    def _writable(self, named: Mapping[Path, Access]) -> set[str]:
+        return {str(self.workspace), *(follow(path).real for path in named if named[path] is Access.WRITE)}
 
     def _rule_for(self, path: Path) -> str:
         is_ours = any(path in map(Path, getattr(self.settings.sandbox_rules, name)) for name in PATH_LISTS)
@@ -134,7 +178,8 @@ class Sandbox(Struct, frozen=True):
                 rules = default_policy(path, writable=True, env=self.caller).paths
                 yield from ((p, a) for p, a in rules.items() if a is Access.READ and inside(str(p), [str(path)]))
             elif (path / "HEAD").is_file() and (path / "objects").is_dir():
-                yield from ((path / name, Access.READ) for name in ("hooks", "config"))
+                parts = repository.guarded_parts(path, path, path, self.caller)
+                yield from ((part, Access.READ) for part in parts if inside(follow(part).real, [str(path)]))
 
     def _check_home_is_safe(self, named: Mapping[Path, Access]) -> None:
         """Whoever can write `config.toml` or reach the daemon's socket can take the sandbox away."""
@@ -159,6 +204,12 @@ class Sandbox(Struct, frozen=True):
                     f"{home.config} leads into the workspace, where the agent could rewrite its own sandbox. "
                     "Keep the file elsewhere, or pass `--sandbox read-only`."
                 )
+
+
+def enclosing_variables(catalog: Catalog, *others: Profile) -> list[str]:
+    """What any of these agents sets for its commands, of which hostler may be one."""
+    known = map(catalog.profile, catalog.config.agent_names(plugins=False))
+    return [glob for each in (*others, *known) for glob in each.agent.enclosing]
 
 
 def state_of(profile: Profile, caller: Env) -> list[Path]:

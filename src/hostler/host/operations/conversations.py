@@ -31,7 +31,7 @@ async def create(core: Core, op: ops.Create) -> ConversationInfo:
 def settle(core: Core, record: Record, caller: Env | None) -> None:
     """Refuse now what would otherwise fail in some later turn."""
     check_settings(record.settings)
-    core.launcher.bind(record, caller)
+    core.launcher.settle(record, caller)
     if choice := (record.settings.on_usage_limit or "").lower():
         if choice != continuation.WAIT:
             continuation.hand_over(core.launcher, replace(record), choice, caller)
