@@ -15,7 +15,7 @@ from hostler.cli import terminal, wording
 from hostler.cli.inventory import open_catalog
 from hostler.cli.screen import Cell, Screen
 from hostler.config import AgentConfig
-from hostler.execution import Access, Executor, Policy
+from hostler.execution import Access, LocalExecutor, Policy
 from hostler.execution.layout import follow, inherited
 from hostler.host.sandbox import TEMPORARY_CACHE, Sandbox, enclosing_variables
 from hostler.model.hosts import refusal
@@ -88,7 +88,7 @@ def explain(argv: Sequence[str], cwd: str, settings: Settings) -> Explanation:
     )
 
 
-async def _run(executor: Executor, command: Command, policy: Policy) -> int:
+async def _run(executor: LocalExecutor, command: Command, policy: Policy) -> int:
     async with executor.spawn(command, policy, lambda host: terminal.interject(refusal(host))) as process:
         return await terminal.attach(process, on_pty=bool(command.pty))
 

@@ -14,7 +14,7 @@ from hostler.agents.base import Env, ForkPoint, Invocation, Launch, Login
 from hostler.agents.catalog import Catalog, Profile, Program
 from hostler.agents.environment import agent_environment, base_environment, configured_variables, looks_secret
 from hostler.config import load_config
-from hostler.execution import Access, Executor, Policy
+from hostler.execution import Access, LocalExecutor, Policy
 from hostler.home import UMASK, Home
 from hostler.host import tools
 from hostler.host.sandbox import TEMPORARY_CACHE as TEMPORARY_CACHE
@@ -33,7 +33,7 @@ class Recipe(Struct, frozen=True):
     program: Program
     login: Login
     launch: Launch
-    executor: Executor
+    executor: LocalExecutor
     policy: ConfiguredPolicy | None
     idle_seconds: float
     umask: int
@@ -69,7 +69,9 @@ class Launcher(Struct, frozen=True):
         if record.settings.sandbox != "off":
             sandbox.check()
 
-    def _choose(self, record: Record, caller: Env | None) -> tuple[Profile, Program, Env, Login, Sandbox, Executor]:
+    def _choose(
+        self, record: Record, caller: Env | None
+    ) -> tuple[Profile, Program, Env, Login, Sandbox, LocalExecutor]:
         catalog, caller = self.catalog(), base_environment(os.environ if caller is None else caller)
         if not os.path.isdir(record.root):
             raise Misuse(f"The workspace {record.root} is gone. Put it back, or start a new conversation.")

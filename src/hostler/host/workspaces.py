@@ -4,7 +4,7 @@ import os
 
 from msgspec.structs import replace
 
-from hostler.execution import Executor
+from hostler.execution import LocalExecutor
 from hostler.host.names import new_id
 from hostler.model.errors import AgentFailed, InvalidState, NotFound
 from hostler.model.views import WorkspaceInfo
@@ -12,7 +12,7 @@ from hostler.store import Store
 
 
 class Workspaces:
-    def __init__(self, store: Store, executor: Executor) -> None:
+    def __init__(self, store: Store, executor: LocalExecutor) -> None:
         self._store = store
         self._executor = executor
 

@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 from msgspec import Struct
 
 from hostler.model.errors import Closed, HostlerError, ServiceFailed
+from hostler.model.redaction import redact
 from hostler.model.services import ServiceInfo, ServiceState
 from hostler.process.events import Exited, Output, ProcessEvent
 from hostler.process.restarts import PAUSE_SECONDS, RestartRule
@@ -185,7 +186,7 @@ class Supervisor(Generic[A]):
             self._up, self._crashed = None, not on_purpose
         self._state = "stopped" if on_purpose else "paused" if self.rule.paused(_now()) else "failed"
         if not on_purpose:
-            self._last_error = str(why)
+            self._last_error = redact(str(why))
             log.info("The %s failed. %s", self.name, why)
 
     def _on_rest(self, _: object) -> None:
