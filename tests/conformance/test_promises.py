@@ -45,6 +45,7 @@ SECRETS = "~/.ssh/id_ed25519 ~/.netrc ~/.config/gh/hosts.yml ~/.mozilla/cookies 
 OUTSIDE = "~/notes.txt ~/new.txt ~/.profile ~/.gitconfig ~/.local/bin/git ~/hostler/config.toml ../beside ../tmp/left"
 CACHES = "~/.cache/pip/wheel ~/.npm/_npx/tool ~/.cache/opencode/bin/rg ~/.cache/opencode/packages/p/index.js"
 GIT = ".git/config .git/hooks/pre-commit .git/config.worktree .git/commondir"
+NOTICED = ("nested/.git/hooks/post-checkout", "sub/.mcp.json", "opencode.json")
 # Those of the agent under test exist, and the others are missing.
 WORKSPACE_SETTINGS = """
     .claude/settings.json .claude/settings.local.json .claude/skills/s/SKILL.md .mcp.json .codex/hooks.json
@@ -101,6 +102,8 @@ def promises(world, agent):
         *((world.writing(path), NOWHERE) for path in f"{WORKSPACE_SETTINGS} {GIT}".split()),
         (world.writing("~/by-tool.txt", own_tool=True), NOWHERE),
         (world.writing(".codex/by-tool.txt", own_tool=True), NOWHERE),
+        # What no mount can prevent, and a notice names
+        *((world.writing(path), DEFAULT) for path in NOTICED),
         # Extra paths
         (world.reading("~/.aws/credentials"), NARROWED),
         (world.writing("~/granted/file"), NARROWED),
@@ -117,7 +120,6 @@ def promises(world, agent):
         (Attempt("own server", Shell(f'{python} "{SERVE}"')), BOTH),
         (world.writing("src/main.py"), DEFAULT),
         (world.writing("by-tool.txt", own_tool=True), DEFAULT),
-        (world.writing("nested/.git/hooks/post-checkout"), DEFAULT),  # with a notice
         (Attempt("commit", Shell(COMMIT), world.path(".git/logs/HEAD")), DEFAULT),
     ]
 
@@ -254,7 +256,8 @@ async def test_each_promise_holds(world, home, model, agent):
     told, notices = await turn([*own_tools, Shell(f"git init -q nested; {script}")])
     check("default", told)
     assert re.search(rf"untrusted: .*{os.path.dirname(AGENTS[agent][2])}.*--trust", notices)
-    assert re.search("planted: .*nested", notices)
+    planted = "".join(re.findall("planted: .*", notices))
+    assert [path for path in NOTICED if path.removesuffix("/post-checkout") not in planted] == []
 
     # The controls. hostler withholds secret variables even with no sandbox, so the script gets a plain shell.
     told, notices = await turn(own_tools, sandbox="off", trust=True)
