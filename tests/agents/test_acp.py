@@ -163,7 +163,7 @@ async def test_the_terminal_of_gemini_finds_the_session(home):
     assert b"sessions for this project (1)" in listed.stdout + listed.stderr
 
 
-@pytest.mark.parametrize("agent", ["opencode-acp"])
+@pytest.mark.parametrize("agent", ["opencode-acp", "opencode"])
 async def test_settings_planted_in_the_login_or_database_of_opencode_are_named(home, model, agent):
     data = home.home / ".local/share/opencode"
     data.mkdir(parents=True)

@@ -16,10 +16,12 @@ from hostler.agents.opencode.launch import USERNAME, Plan, first_start_alone, pr
 from hostler.agents.opencode.login import recent_models
 from hostler.agents.opencode.server import connect
 from hostler.agents.opencode.session import SessionDriver, now
+from hostler.agents.opencode.state import obeyed
 from hostler.agents.opencode.timeline import Terms
 from hostler.agents.opencode.translator import Translator
 from hostler.agents.opencode.user import User
 from hostler.agents.signals import Emit, Remembered
+from hostler.agents.tripwire import Tripwire
 from hostler.model.catalog import NativeSession, Offer
 from hostler.model.errors import AgentFailed, NotFound, SessionLost, Unsupported
 from hostler.model.events import Notice
@@ -36,7 +38,8 @@ class OpenCodeDriver(SessionDriver):
     _terms: Terms
 
     def __init__(self, launch: Launch, write: Callable[[bytes], None], emit: Emit) -> None:
-        super().__init__(launch, write, emit)
+        self._tripwire = Tripwire(emit, lambda: obeyed(launch))
+        super().__init__(launch, write, self._tripwire)
         self.channel = Channel(self._has_orders)
         self._harmless = [*rules.HARMLESS, *(tools.mcp_name(TOOL_SERVER, tool.name) for tool in launch.settings.tools)]
         self._born = now()
@@ -96,6 +99,7 @@ class OpenCodeDriver(SessionDriver):
         for error in filter(None, await asyncio.gather(*adding, return_exceptions=True)):
             raise error
         session = await self._open_session()
+        self._tripwire.arm()
         self.follow(Translator(session, self._terms, self._born, now))
         if self._plan.distrust and (left_out := self._plan.distrust.left_out):
             names = ", ".join(os.path.relpath(path, self.launch.cwd) for path in left_out)
