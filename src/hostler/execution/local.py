@@ -5,14 +5,16 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path, PurePath, PurePosixPath
+from typing import Any, Self, cast
 
 from msgspec.structs import replace
 
 from hostler.execution import bubblewrap as bwrap
 from hostler.execution import limits, seatbelt, standins
+from hostler.execution.executor import Files, Request, Response
 from hostler.execution.network import Network
 from hostler.execution.policy import Policy
-from hostler.model.errors import Misuse, SpawnFailed
+from hostler.model.errors import Misuse, SandboxUnavailable, SpawnFailed
 from hostler.process import Command, NewSocket, Process, open_process
 from hostler.process.lifeline import KeeperFailed, Wrapper
 from hostler.process.markers import VARIABLE, end_marked, new_marker
@@ -30,6 +32,12 @@ class LocalExecutor:
         self._markers = markers
         self._bubblewrap = bubblewrap
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
+
     async def resolve(self, directory: str) -> str:
         if not (os.path.isabs(directory) and os.path.isdir(directory)):
             raise Misuse(
@@ -40,9 +48,26 @@ class LocalExecutor:
     def spawn(
         self, command: Command, policy: Policy | None = None, on_refused: Callable[[str], None] | None = None
     ) -> AbstractAsyncContextManager[Process]:
+        if policy and not policy.unix_sockets:
+            raise SandboxUnavailable("This sandbox cannot refuse Unix sockets. Use a policy that allows them.")
         if policy is None:
             return self._unsandboxed(command)
         return (self._in_seatbelt if _on_macos() else self._in_bubblewrap)(command, policy, on_refused)
+
+    def files(self, policy: Policy | None = None) -> Files:
+        from hostler.execution import files  # an agent's start needs neither this nor `http`
+
+        async def call(*arguments: object) -> Any:
+            assert policy
+            async with files.sandboxed(self.spawn, policy) as helper:
+                return await cast(files.LocalFiles, helper)._call(*arguments)
+
+        return files.LocalFiles(call) if policy else files.LocalFiles()
+
+    def http(self, request: Request) -> AbstractAsyncContextManager[Response]:
+        from hostler.execution import http
+
+        return http.request(request)
 
     def check_sandbox(self) -> Path:
         """Find the sandbox's program, without trying it. Raises `SandboxUnavailable`."""

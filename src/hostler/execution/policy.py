@@ -35,6 +35,7 @@ class Policy(Struct, frozen=True):
     )
     max_memory: int | None = None  # bytes
     max_processes: int | None = None
+    unix_sockets: bool = True  # if not, the tree has connected pairs and no other: it can neither connect nor listen
 
     def fingerprint(self) -> Hashable:
         """Changes when a path appears, vanishes or is replaced, after which a running sandbox no longer holds it.

@@ -64,7 +64,9 @@ def confine(command: Command, policy: Policy, ports: Sequence[int] = ()) -> Iter
         # Nothing can be private. Temporary files go elsewhere, and an agent's state is the user's, but for its guards.
         nearest = {Access.PRIVATE: Access.WRITE, Access.COPY: Access.READ}
         paths = {p: Access.HIDDEN if p in temporary else nearest.get(a, a) for p, a in policy.paths.items()}
-        profile = _Profile(Policy({**paths, Path("/dev"): Access.HIDDEN, own: Access.WRITE}))
+        profile = _Profile(
+            Policy({**paths, Path("/dev"): Access.HIDDEN, own: Access.WRITE}, unix_sockets=policy.unix_sockets)
+        )
         text = "\n".join((BASE, *_network(None if policy.hosts is None else ports), *profile.rules()))
         definitions = [f"-D{parameter}={path}" for path, parameter in profile.parameters.items()]
         moved = {name: _moved(value, policy, temporary, own) for name, value in command.env.items()}
@@ -97,6 +99,7 @@ class _Profile:
     def __init__(self, policy: Policy) -> None:
         self.parameters: dict[str, str] = {}  # a path is passed beside the profile, so it stays text
         places, self._links = resolve(policy)
+        self._unix_sockets = policy.unix_sockets
         self._places = {"/": Access.READ, **places}
         for path, access in policy.paths.items():  # a missing path needs no stand-in here
             real = follow(path).real
@@ -115,6 +118,8 @@ class _Profile:
             writable = self._places[place] is Access.WRITE
             region = self._region("{}", place, within[place])
             yield f"(allow file-read*{' file-write*' * writable} {region})"
+            if not self._unix_sockets:
+                continue
             if place != "/":  # the sockets that lead out are not all known, so only those in named places answer
                 yield f"(allow network-outbound {self._region('(remote unix-socket {})', place, within[place])})"
             if writable:

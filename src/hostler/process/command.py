@@ -14,3 +14,4 @@ class Command(Struct, frozen=True):
     pty: tuple[int, int] | None = None  # rows and columns; a PTY always takes input
     umask: int = -1  # the owner's
     pass_fds: Sequence[int] = ()  # inherited under the same numbers
+    arg0: str | None = None  # the name that the program sees, in place of argv[0]

@@ -242,7 +242,7 @@ def _request(command: Command, stdio: Sequence[int], marker: str | None, grace: 
     request = marshal.dumps(
         (
             [os.fsencode(program) for program in programs],
-            [os.fsencode(argument) for argument in command.argv],
+            [os.fsencode(argument) for argument in (name if command.arg0 is None else command.arg0, *command.argv[1:])],
             {os.fsencode(key): os.fsencode(value) for key, value in env.items()},
             os.fsencode(command.cwd.absolute()),
             list(stdio),
