@@ -61,7 +61,9 @@ class LocalFiles:
         return convert(await self._call("canonicalize", path), str)
 
     async def entries(self, path: str) -> list[Entry]:
-        return [Entry(*entry) for entry in convert(await self._call("entries", path), list[tuple[str, bool, bool]])]
+        """Bytes of a name that are not UTF-8 are replaced, as they are over the wire."""
+        found = convert(await self._call("entries", path), list[tuple[str, bool, bool]])
+        return [Entry(os.fsencode(name).decode(errors="replace"), *kind) for name, *kind in found]
 
     async def walk(self, path: str, limits: WalkLimits) -> Walk:
         if limits.max_depth < 0 or limits.max_directories < 1 or limits.max_entries < 1:

@@ -32,6 +32,7 @@ Spawn = Callable[[Command, Policy], AbstractAsyncContextManager[Child]]
 
 MAX_ANSWER = 256 << 20
 MAX_SLOW_CALLS = 32  # each has a thread in the helper
+EXPOSED = (Access.READ, Access.WRITE)
 FRESH = ("/proc", "/dev", "/dev/pts")  # every sandbox has its own
 
 # Read once, and not at each start: hostler may be installed in a workspace, or where the policy hides it.
@@ -63,12 +64,9 @@ async def sandboxed(spawn: Spawn, policy: Policy) -> AsyncIterator[Files]:
             child.write(_CODE)
             child.close_stdin()
             with closing(_Channel(ours)) as channel:
-                masked = (str(path) for path, access in policy.paths.items() if access not in _EXPOSED)
+                masked = (str(path) for path, access in policy.paths.items() if access not in EXPOSED)
                 channel.send({path: helper.device(path) for path in (*FRESH, *masked)})
                 yield LocalFiles(channel.call)
-
-
-_EXPOSED = (Access.READ, Access.WRITE)
 
 
 class _Channel:

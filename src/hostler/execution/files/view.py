@@ -45,12 +45,12 @@ class View:
         with suppress(FileNotFoundError):  # merely to open a FIFO or a device has effects
             mode = os.stat(path).st_mode
             if not (writing and stat.S_ISDIR(mode)):
-                require_regular(mode, path)
+                _require_regular(mode, path)
         flags = (os.O_WRONLY | os.O_CREAT if writing else os.O_RDONLY) | os.O_NONBLOCK | os.O_NOCTTY
         descriptor = os.open(path, flags, 0o666) if follow else _open_without_links(path, flags)
         try:
             status = os.fstat(descriptor)
-            require_regular(status.st_mode, path)
+            _require_regular(status.st_mode, path)
             self._refuse_mask(status, path)
         except OSError:
             os.close(descriptor)
@@ -202,7 +202,7 @@ class View:
             raise OSError(errno.EACCES, "Permission denied: the sandbox keeps this place from file calls", path)
 
 
-def require_regular(mode: int, path: str) -> None:
+def _require_regular(mode: int, path: str) -> None:
     if not stat.S_ISREG(mode):
         raise OSError(errno.EINVAL, "It is not a regular file", path)
 
