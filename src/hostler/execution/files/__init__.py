@@ -1,6 +1,6 @@
 """File calls on this machine: as they are, or from inside a sandbox."""
 
 from hostler.execution.files.local import LocalFiles
-from hostler.execution.files.sandbox import sandboxed
+from hostler.execution.files.sandbox import HelperEnded, sandboxed
 
-__all__ = ["LocalFiles", "sandboxed"]
+__all__ = ["HelperEnded", "LocalFiles", "sandboxed"]

@@ -1,6 +1,7 @@
 """The process that makes file calls inside a sandbox. It can import only the standard library and `view`.
 
-Each line in is `[number, name, *arguments]`. Each line out is `[number, outcome, value]`, in any order.
+The first line in has the paths that may be masked, and the device of each outside the sandbox.
+Each later one is `[number, name, *arguments]`. Each line out is `[number, outcome, value]`, in any order.
 """
 
 import json
@@ -9,7 +10,7 @@ import socket
 import threading
 from contextlib import suppress
 
-from hostler.execution.files.view import SLOW, View
+from hostler.execution.files.view import SLOW, View, nearest
 
 RETURNED, OPENED, FAILED = range(3)
 
@@ -17,8 +18,8 @@ RETURNED, OPENED, FAILED = range(3)
 def serve(descriptor: int) -> None:
     channel, sending = socket.socket(fileno=descriptor), threading.Lock()
     lines = channel.makefile("rb")
-    outside: dict[str, int | None] = json.loads(lines.readline())
-    view = View({inside for path, real in outside.items() if (inside := device(path)) is not None and inside != real})
+    outside: dict[str, int] = json.loads(lines.readline())
+    view = View({nearest(path).st_dev for path in outside} - set(outside.values()))
 
     def answer(number: int, name: str, *arguments: object) -> None:
         try:
@@ -42,10 +43,3 @@ def serve(descriptor: int) -> None:
             else:
                 answer(*request)
     os._exit(0)
-
-
-def device(path: str) -> int | None:
-    try:
-        return os.stat(path).st_dev
-    except OSError:
-        return None

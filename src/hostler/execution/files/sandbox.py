@@ -65,7 +65,7 @@ async def sandboxed(spawn: Spawn, policy: Policy) -> AsyncIterator[Files]:
             child.close_stdin()
             with closing(_Channel(ours)) as channel:
                 masked = (str(path) for path, access in policy.paths.items() if access not in EXPOSED)
-                channel.send({path: helper.device(path) for path in (*FRESH, *masked)})
+                channel.send({path: view.nearest(path).st_dev for path in (*FRESH, *masked)})
                 yield LocalFiles(channel.call)
 
 

@@ -120,7 +120,9 @@ class View:
 
     def make_directory(self, path: str, recursive: bool) -> None:
         self._admit(path)
-        if recursive:
+        if is_standin(path):  # without its note it is a real directory; a sandbox that guards it refuses this
+            os.unlink(f"{path}/{NOTE}")
+        elif recursive:
             os.makedirs(path, exist_ok=True)
         else:
             os.mkdir(path)
@@ -183,23 +185,25 @@ class View:
         return sorted(real, key=lambda entry: entry.name)
 
     def _admit(self, path: str, follow: bool = True) -> None:
-        """A path that is missing is judged by the nearest directory above it."""
         if not os.path.isabs(path):
             raise OSError(errno.EINVAL, "The path must be absolute", path)
-        place = path
-        while self._masks:
-            try:
-                status = os.stat(place, follow_symlinks=follow or place != path)
-            except OSError:
-                if place == (place := os.path.dirname(place)):
-                    raise
-            else:
-                return self._refuse_mask(status, path)
-        return None
+        if self._masks:
+            self._refuse_mask(nearest(path, follow), path)
 
     def _refuse_mask(self, status: os.stat_result, path: str) -> None:
         if status.st_dev in self._masks:
             raise OSError(errno.EACCES, "Permission denied: the sandbox keeps this place from file calls", path)
+
+
+def nearest(path: str, follow: bool = True) -> os.stat_result:
+    """The status of `path`, or failing that of the nearest directory above it."""
+    while True:
+        try:
+            return os.stat(path, follow_symlinks=follow)
+        except OSError as error:
+            if error.errno == errno.ENAMETOOLONG or path == os.path.dirname(path):
+                raise
+            path, follow = os.path.dirname(path), True
 
 
 def _require_regular(mode: int, path: str) -> None:
