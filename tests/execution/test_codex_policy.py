@@ -181,6 +181,14 @@ def test_what_codex_cannot_enforce_is_not_sent_to_it(policy):
         from_policy(policy, "/", exact=False)
 
 
+@pytest.mark.parametrize("link", [".git", "a", "a/b"])
+def test_a_guard_is_refused_if_a_command_could_replace_a_link_on_the_way_to_it(tmp_path, link):
+    (tmp_path / link).parent.mkdir(exist_ok=True)
+    (tmp_path / link).symlink_to(NOWHERE)
+    with pytest.raises(SandboxUnavailable, match="is a link"):
+        ours(sandbox(managed(READABLE, PROJECT, at(tmp_path / "a/b", "deny")), tmp_path))
+
+
 def test_a_pattern_with_too_many_matches_is_refused(tmp_path):
     for number in range(globs.MAX_MATCHES + 1):
         (tmp_path / str(number)).touch()

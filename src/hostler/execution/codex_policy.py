@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import Annotated, Literal
 from urllib.parse import quote, unquote_to_bytes
@@ -138,6 +139,11 @@ def to_policy(sandbox: msgspec.Raw, env: Mapping[str, str]) -> Policy | None:
     # A rule cannot hide what is missing, but a stand-in keeps it from being made.
     found = [(path, Access.READ) for path in plan.denied if not is_real(path)]
     directories = tuple(root for root in plan.roots if os.path.isdir(root))
+    for step in _steps_to_guards(plan, directories):
+        if os.path.islink(step):
+            raise SandboxUnavailable(
+                f"The sandbox cannot guard {step}, as it is a link that a command could replace. Put its target there."
+            )
     for pattern, base in plan.patterns:
         found += ((path, Access.HIDDEN) for path in globs.matches(pattern, base, plan.max_depth))
     pointers = (f"{root}/.git" for root in directories if plan.rules.get(f"{root}/.git") is not Access.WRITE)
@@ -180,6 +186,23 @@ def _beyond_codex(policy: Policy) -> Iterator[str]:
     for path, access in policy.paths.items():
         if access not in RANK or ".." in path.parts or path.root != "/":
             yield f"the {access.value} rule for {path}"
+
+
+@lru_cache(64)
+def _steps_to_guards(plan: _Plan, directories: tuple[str, ...]) -> list[str]:
+    """The names between each writable place and what is guarded in it."""
+    rules = {str(path): access for path, access in _policy(plan, directories, ()).paths.items()}
+    return [
+        step
+        for path in _carved(rules)
+        for step in (path, *takewhile(lambda parent: parent not in rules, parents(path)))
+    ]
+
+
+def _carved(rules: Mapping[str, Access]) -> list[str]:
+    return [
+        path for path, access in rules.items() if access is not Access.WRITE and inherited(path, rules) is Access.WRITE
+    ]
 
 
 @lru_cache(64)
@@ -243,9 +266,7 @@ def _restricted(files: _Restricted, offline: bool, sandbox: _Sandbox, tmpdir: st
             dict.fromkeys((path for path in MINIMAL if inherited(path, rules) is Access.HIDDEN), Access.READ) | rules
         )
     rules = {path: access for path, access in rules.items() if not (access is Access.READ and _denied(path, rules))}
-    carved = [
-        path for path, access in rules.items() if access is not Access.WRITE and inherited(path, rules) is Access.WRITE
-    ]
+    carved = _carved(rules)
     return _Plan(
         rules,
         offline,
