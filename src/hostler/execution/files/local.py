@@ -30,7 +30,7 @@ async def _call_here(name: str, *arguments: object) -> Any:
 
 
 class LocalFiles:
-    """Without `follow`, a link at any step of the path is an error."""
+    """`call` says whose view of the files it has: this process's, or that of a helper in a sandbox."""
 
     def __init__(self, call: Call = _call_here) -> None:
         self._call = call
