@@ -15,8 +15,9 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from hostler.cli import keyboard
 from hostler.cli.text import defuse
-from hostler.model.errors import StdinClosed
-from hostler.process import Exited, Output, Process
+from hostler.execution.executor import Child
+from hostler.model.errors import Disconnected, HostlerError, Unsupported
+from hostler.process import Exited, Gap, Output
 
 CHUNK = 2**16
 
@@ -26,13 +27,13 @@ def pty_size() -> tuple[int, int] | None:
     return _size() if keyboard.available() and os.isatty(1) and os.isatty(2) else None
 
 
-async def attach(process: Process, *, on_pty: bool) -> int:
+async def attach(process: Child, *, on_pty: bool) -> int:
     """Relay until the process exits, and return its code as a shell would."""
-    loop, events = asyncio.get_running_loop(), process.events()
+    loop, events, whole = asyncio.get_running_loop(), process.events(), True
     with ExitStack() as stack:
         handlers: dict[int, Callable[[], None]] = {signal.SIGINT: process.interrupt}
         if on_pty:
-            handlers[signal.SIGWINCH] = lambda: process.resize(*_size())
+            handlers[signal.SIGWINCH] = lambda: _resize(process)
             stack.enter_context(_raw_mode())
         for number, handler in handlers.items():
             loop.add_signal_handler(number, handler)
@@ -41,9 +42,13 @@ async def attach(process: Process, *, on_pty: bool) -> int:
         async for event in events:
             if isinstance(event, Output):
                 await _write(1 if event.stream == "stdout" else 2, event.data)
+            elif isinstance(event, Gap):
+                whole = False
             elif isinstance(event, Exited):
                 break
     code = await process.wait()
+    if not whole:
+        raise Disconnected(f"The command exited with {code}, but its server lost part of the output during a cut.")
     return code if code >= 0 else 128 - code
 
 
@@ -76,6 +81,11 @@ def _size() -> tuple[int, int]:
     return termios.tcgetwinsize(1)
 
 
+def _resize(process: Child) -> None:
+    with suppress(Unsupported):
+        process.resize(*_size())
+
+
 @contextmanager
 def _raw_mode() -> Iterator[None]:
     saved = termios.tcgetattr(0)
@@ -87,9 +97,9 @@ def _raw_mode() -> Iterator[None]:
             termios.tcsetattr(0, termios.TCSAFLUSH, saved)  # drops its answers to the process's queries
 
 
-async def _feed(process: Process) -> None:
+async def _feed(process: Child) -> None:
     loop = asyncio.get_running_loop()
-    with suppress(StdinClosed, OSError):
+    with suppress(HostlerError, OSError):
         while True:
             await _ready(0, loop.add_reader, loop.remove_reader)
             if os.isatty(0) and not keyboard.available():  # a job in the background would be suspended for reading
@@ -99,7 +109,10 @@ async def _feed(process: Process) -> None:
                 await process.drain()
             else:
                 break
-    process.close_stdin()
+    try:
+        process.close_stdin()
+    except Unsupported as error:
+        interject(str(error))
 
 
 async def _write(descriptor: int, data: bytes) -> None:

@@ -1,0 +1,33 @@
+"""`exec`."""
+
+from typing import get_args
+
+import click
+
+from hostler.model.errors import Misuse
+from hostler.model.settings import Sandbox
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+@click.option("--on", metavar="TARGET", required=True, help="The execution server: its URL, or its command.")
+@click.option("--token-file", type=click.Path(dir_okay=False), help="The file that holds that server's token.")
+@click.option("-C", "--cwd", metavar="DIR", default=".", help="The directory there. By default, the server's own.")
+@click.option(
+    "--sandbox", type=click.Choice(get_args(Sandbox), case_sensitive=False), default="off", help="Off by default."
+)
+@click.option("--timeout", type=float, metavar="S", help="End the command after this long, and exit with 124.")
+def exec_(
+    command: tuple[str, ...], on: str, token_file: str | None, cwd: str, sandbox: Sandbox, timeout: float | None
+) -> int:
+    """Run a command on an execution server.
+
+    Its exit code is passed on. Whatever it leaves running is ended.
+    """
+    from hostler.cli import elsewhere
+
+    if not command:
+        raise Misuse("Name a command, as in `hostler exec --on TARGET -- make test`.")
+    if timeout is not None and not 0 < timeout < 1e9:
+        raise Misuse(f"{timeout} is no time-out that can be reached. Give a number of seconds above 0.")
+    return elsewhere.run(on, token_file, command, cwd, sandbox, timeout)
