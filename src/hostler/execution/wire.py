@@ -469,7 +469,12 @@ _CLASSES = {code: kind for kind, code in reversed(_CODES.items())}
 _ERRNO_CODES = {errno.ENOENT: NOT_FOUND} | dict.fromkeys(
     (errno.EINVAL, errno.EFBIG, errno.EACCES, errno.EPERM), INVALID_REQUEST
 )
-_SPAWN_KINDS = {os.strerror(errno.ENOENT): "spawnNotFound", os.strerror(errno.EACCES): "spawnPermissionDenied"}
+_SPAWN_KINDS = {  # by the keeper's words
+    "no such program": "spawnNotFound",
+    "interpreter is missing": "spawnNotFound",
+    os.strerror(errno.ENOENT): "spawnNotFound",
+    os.strerror(errno.EACCES): "spawnPermissionDenied",
+}
 
 
 def to_error(error: Exception, *, exact: bool) -> Error:
@@ -486,11 +491,11 @@ def to_error(error: Exception, *, exact: bool) -> Error:
         place = f"{error.filename}: " if error.filename else ""
         message = f"{place}{error.strerror} (os error {error.errno})"
         if exact:  # by name, as the numbers differ between systems
-            filename = _text(str(error.filename)) if error.filename else None
-            data |= {"errno": errno.errorcode[error.errno], "strerror": _text(str(error.strerror)), "path": filename}
+            filename = as_text(str(error.filename)) if error.filename else None
+            data |= {"errno": errno.errorcode[error.errno], "strerror": as_text(str(error.strerror)), "path": filename}
     elif exact and isinstance(error, errors.HostlerError | TimeoutError):
         data["error"] = getattr(error, "code", errors.TimedOut.code)
-    return Error(code, _text(message), data or None)
+    return Error(code, as_text(message), data or None)
 
 
 def to_exception(error: Error, *, of_file: bool = False) -> Exception:
@@ -511,6 +516,6 @@ def to_exception(error: Error, *, of_file: bool = False) -> Exception:
     return _CLASSES.get(error.code, errors.HostlerError)(error.message)
 
 
-def _text(text: str) -> str:
+def as_text(text: str) -> str:
     """A file's name need not be UTF-8, but JSON must."""
-    return text.encode(errors="replace").decode()
+    return os.fsencode(text).decode(errors="replace")

@@ -1,1 +1,1 @@
-"""Line framing and JSON-RPC, for the agents and the daemon alike."""
+"""Line and WebSocket framing and JSON-RPC, for the agents, the daemon and the execution server alike."""

@@ -74,10 +74,13 @@ class Channel(asyncio.Protocol):
         self._framing = framing
         self.data_received(self._early.partition(b"\r\n\r\n")[2])
 
+    def stop_receiving(self) -> None:
+        self._end(Disconnected("The connection closed."))
+
     def close(self, reason: bytes = NORMAL) -> None:
         """Say goodbye, and close once all is written. `transport.abort` does not wait."""
         self._control(CLOSE, reason)
-        self._end(Disconnected("The connection closed."))
+        self.stop_receiving()
         self.transport.close()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -110,7 +113,7 @@ class Channel(asyncio.Protocol):
             self._wake()
 
     def eof_received(self) -> bool:
-        self._end(Disconnected("The connection closed."))
+        self.stop_receiving()
         return self.transport.can_write_eof()  # the peer may still wait for answers
 
     def connection_lost(self, exc: Exception | None) -> None:

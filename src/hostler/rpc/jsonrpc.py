@@ -12,7 +12,7 @@ APPLICATION_ERROR = -32000
 Id = int | str
 
 
-class Error(Struct, frozen=True):
+class Error(Struct, frozen=True, omit_defaults=True):
     code: int
     message: str
     data: Any = None

@@ -6,7 +6,7 @@ from io import TextIOWrapper
 
 import click
 
-from hostler.cli.commands import branches, conversations, daemon, requests, sandbox, setup, turns
+from hostler.cli.commands import branches, conversations, daemon, exec_server, requests, sandbox, setup, turns
 from hostler.cli.commands.parameters import COMPLETE_VARIABLE
 from hostler.model.errors import Misuse
 from hostler.version import __version__
@@ -25,6 +25,7 @@ SECTIONS = {
         conversations.archive,
         conversations.rm,
     ],
+    "Work across machines": [exec_server.exec_server],
     "Set up": [setup.demo, setup.doctor, setup.agents, sandbox.sandbox, daemon.daemon, setup.completion],
 }
 

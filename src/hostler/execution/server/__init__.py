@@ -1,0 +1,1 @@
+"""The execution server: this machine's `Executor`, for clients that speak Codex's protocol."""

@@ -1,0 +1,65 @@
+"""What a client is told of this machine, and what a child inherits from the server."""
+
+import os
+import pwd
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from hostler.execution import wire
+from hostler.version import __version__
+
+SHELLS = ("bash", "zsh", "sh")  # those that Codex can drive, best first
+CORE = ("PATH", "SHELL", "TMPDIR", "TEMP", "TMP", "HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "USER")
+SECRETS = ("*KEY*", "*SECRET*", "*TOKEN*")
+CAPABILITIES = {
+    "fsMetadataBatch": True,
+    "fsWatchMissing": False,  # it works, but a fresh look costs Codex next to nothing here and is never stale
+    "environmentConfigRead": True,
+    "sandboxedFileStreaming": True,
+    "fileWriteStreaming": True,
+    "linuxRootWritePreservesDevices": sys.platform == "linux",
+    "hostler": True,
+}
+
+
+def describe() -> wire.EnvironmentInfo:
+    shell = _shell()
+    return wire.EnvironmentInfo(
+        wire.Shell(os.path.basename(shell), shell),
+        cwd=wire.to_uri(os.getcwd()),
+        executor_version=__version__,
+        provider_id="hostler",
+        platform_os="macos" if sys.platform == "darwin" else sys.platform,
+        user_home_dir=wire.to_uri(os.path.expanduser("~")),
+        temp_dir=wire.to_uri(tempfile.gettempdir()),
+        temporary_directories=[wire.to_uri(path) for path in [os.environ.get("TMPDIR", "")] if os.path.isabs(path)],
+        prepend_path_dirs=[],
+        capabilities=CAPABILITIES,
+    )
+
+
+def child_environment(own: Mapping[str, str], policy: wire.EnvPolicy | None) -> dict[str, str]:
+    if policy is None:
+        return {}
+    excluded = [*policy.exclude, *(() if policy.ignore_default_excludes else SECRETS)]
+    inherited = (name for name in own if policy.inherit == "all" or (policy.inherit == "core" and name.upper() in CORE))
+    env = {name: own[name] for name in inherited if not (excluded and _matches(name, excluded))} | policy.set
+    return {name: env[name] for name in env if _matches(name, policy.include_only)} if policy.include_only else env
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    """Only `*` and `?` are special."""
+    return any(fnmatchcase(name.upper(), pattern.upper().replace("[", "[[]")) for pattern in patterns)
+
+
+def _shell() -> str:
+    try:
+        own = pwd.getpwuid(os.getuid()).pw_shell
+    except KeyError:
+        own = ""
+    if os.path.basename(own) in SHELLS and os.access(own, os.X_OK):
+        return own
+    return next(filter(None, map(shutil.which, SHELLS)), "/bin/sh")

@@ -1,0 +1,73 @@
+"""The server: it takes connections until its block ends, and then leaves nothing behind."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+from hostler.execution.server import limits
+from hostler.execution.server.connection import LAST_WORDS_SECONDS, Connection
+from hostler.execution.server.machine import Machine
+from hostler.execution.server.peer import Peer
+from hostler.execution.server.session import Sessions
+from hostler.model.errors import Disconnected
+from hostler.rpc import websocket
+from hostler.rpc.channel import Channel
+from hostler.rpc.framing import Lines
+
+BACKLOG = 1024
+
+
+class Server:
+    """With `allows`, which judges tokens, clients speak WebSocket. Without, they send a message to a line."""
+
+    def __init__(self, machine: Machine, allows: Callable[[bytes], bool] | None) -> None:
+        self._machine = machine
+        self._allows = allows
+        self._sessions = Sessions(machine)
+        self._connections: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def accepting(self, listener: socket.socket) -> AsyncIterator[None]:
+        loop = asyncio.get_running_loop()
+        create = loop.create_unix_server if listener.family == socket.AF_UNIX else loop.create_server
+        server = await create(self._channel, sock=listener, backlog=BACKLOG)
+        try:
+            yield
+        finally:
+            server.close()
+            await self._close()
+
+    async def serve_one(self, connection: socket.socket) -> None:
+        """Its processes end with it, since nobody could resume them."""
+        try:
+            await asyncio.get_running_loop().connect_accepted_socket(self._channel, connection)
+            await asyncio.wait(self._connections)
+        finally:
+            await self._close()
+
+    def _channel(self) -> Channel:
+        return Channel(None if self._allows else Lines(limits.MESSAGE_BYTES), self._on_connected)
+
+    def _on_connected(self, channel: Channel) -> None:
+        task = asyncio.create_task(self._serve(channel))
+        self._connections.add(task)
+        task.add_done_callback(self._connections.discard)
+        task.add_done_callback(lambda _: channel.transport.abort())
+
+    async def _serve(self, channel: Channel) -> None:
+        with suppress(Disconnected, TimeoutError):
+            async with asyncio.timeout(limits.HANDSHAKE_SECONDS):
+                welcome = not self._allows or await websocket.accept(channel, self._allows, limits.MESSAGE_BYTES)
+            if welcome:
+                await Connection(self._machine, self._sessions, Peer(channel, websocket=bool(self._allows))).serve()
+            channel.close()
+            async with asyncio.timeout(LAST_WORDS_SECONDS):
+                await channel.lost.wait()
+
+    async def _close(self) -> None:
+        for task in self._connections:
+            task.cancel()
+        if self._connections:
+            await asyncio.wait(self._connections)
+        await self._sessions.close()
