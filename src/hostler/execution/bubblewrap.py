@@ -4,16 +4,18 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
-from hostler.execution.layout import follow, inside, lay_out, writable_places
+from hostler.execution.layout import follow, inside, lay_out, open_real, writable_places
 from hostler.execution.policy import Access, Policy
-from hostler.model.errors import SandboxUnavailable
+from hostler.model.errors import SandboxUnavailable, SpawnFailed
 from hostler.process.lifeline import KEEPER_PATHS, Wrapper
 
 WAY_OUT = "To run the agent without a sandbox, pass `--sandbox off`."
 INSTALL = "Install the `bubblewrap` package, as with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`."
 FRESH = {"/dev": "--dev", "/proc": "--proc"}
+BINDS = {Access.READ: "--ro-bind", Access.WRITE: "--bind"}
 CAP_SYS_ADMIN = 21
 
 # These let root work on other users' files. None of them undoes a mount, or writes through a read-only one.
@@ -71,15 +73,18 @@ def wrapper(program: Path, policy: Policy) -> Iterator[Wrapper]:
         argv.append("--unshare-net")
     # Root needs no capability to write the kernel's settings, and the kernel runs what `core_pattern` names.
     seal = ["--remount-ro", "/proc"] if os.getuid() == 0 else []
+    writable = {path for path, access in layout.mounts.items() if access is Access.WRITE}
     files: list[int] = []
     try:
         for path, access in layout.mounts.items():
             if path in FRESH:
                 argv += [FRESH[path], path]
-            elif access is Access.READ:
-                argv += ["--ro-bind", path, path]
-            elif access is Access.WRITE:
-                argv += ["--bind", path, path]
+            elif access in BINDS:
+                if not (inside(path, writable) and _binds_descriptors(program)):
+                    argv += [BINDS[access], path, path]
+                else:  # another agent could swap it for a link, and have the link's target mounted
+                    files.append(_opened(path))
+                    argv += [f"{BINDS[access]}-fd", str(files[-1]), path]
             elif access is Access.COPY:
                 files.append(os.open(path, os.O_RDONLY))
                 argv += ["--file", str(files[-1]), path]
@@ -104,6 +109,22 @@ def explain(program: Path, output: str) -> SandboxUnavailable:
         causes = (cause for name, value, cause in BLOCKING_SETTINGS if _setting(name) == value)
         advice = next(causes, BLOCKED_OTHERWISE)
     return SandboxUnavailable(f"{program} could not start the sandbox ({output}). {advice} {WAY_OUT}")
+
+
+@cache
+def _binds_descriptors(program: Path) -> bool:
+    """Since 0.10, but distributions have added it to older versions."""
+    try:
+        return b"--ro-bind-fd" in program.read_bytes()
+    except OSError:  # some install it executable and no more
+        return False
+
+
+def _opened(path: str) -> int:
+    try:
+        return open_real(path)
+    except OSError as error:
+        raise SpawnFailed(f"{path} changed while the sandbox was starting. Look at it, then try again.") from error
 
 
 def _root_options() -> list[str]:

@@ -2,13 +2,15 @@
 
 import os
 import pwd
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
+from hostler.execution import repository
 from hostler.execution.layout import MASKS, Route, follow, inherited, inside
 from hostler.execution.policy import Access, Policy, exists
 from hostler.execution.secrets import secret_paths
+from hostler.execution.shapes import is_standin
 from hostler.model.errors import Misuse
 
 NEEDED_FROM_RUN = (
@@ -16,9 +18,28 @@ NEEDED_FROM_RUN = (
     *("/run/current-system", "/run/booted-system", "/run/opengl-driver", "/run/wrappers"),  # NixOS
 )
 
-# What git or an agent would later run, outside the sandbox.
-GIT_SETTINGS = ("hooks", "config", "config.worktree")
+# What an agent would later run, outside the sandbox.
 AGENT_SETTINGS = (".claude", ".mcp.json", ".codex", ".opencode", "opencode.json", "opencode.jsonc", ".gemini")
+CLAUDE_WORKTREES = ".claude/worktrees"  # where its subagents work
+
+# Most tools follow XDG_CACHE_HOME. These keep a cache elsewhere in the home.
+CACHES = {
+    "XDG_CACHE_HOME": "",
+    "npm_config_cache": "npm",
+    "pnpm_config_store_dir": "pnpm-store",
+    "YARN_GLOBAL_FOLDER": "yarn-global",
+    "BUN_INSTALL_CACHE_DIR": "bun",
+    "CARGO_HOME": "cargo",
+    "GOPATH": "go",
+    "GRADLE_USER_HOME": "gradle",
+    "CCACHE_DIR": "ccache",
+    "NUGET_PACKAGES": "nuget",
+}
+# With these a user may have moved a cache to where the sandbox cannot write.
+MOVED_CACHES = (
+    *("PIP_CACHE_DIR", "UV_CACHE_DIR", "POETRY_CACHE_DIR", "PRE_COMMIT_HOME", "GOCACHE", "GOMODCACHE"),
+    *("NPM_CONFIG_CACHE", "YARN_CACHE_FOLDER", "COREPACK_HOME", "DENO_DIR", "SCCACHE_DIR", "COMPOSER_CACHE_DIR"),
+)
 
 
 def default_policy(
@@ -52,12 +73,27 @@ def default_policy(
     if any(access is Access.HIDDEN and _is_same(path, workspace) for path, access in rules.items()):
         raise Misuse(f"{workspace} holds secrets, so it cannot be a workspace. Choose a project's directory.")
     top = _top_of_repository(workspace, homes, rules)
-    _override(rules, {top: Access.READ, **(_workspace_rules(workspace, top) if writable else {workspace: Access.READ})})
+    own, guarded = _workspace_rules(workspace, top, env)
+    _override(rules, {top: Access.READ, **(own if writable else {workspace: Access.READ})})
 
+    real_rules = {follow(path).real: access for path, access in {**rules, **extra}.items() if exists(path)}
+    if writable:
+        rules |= dict.fromkeys(_writable(guarded, real_rules), Access.READ)
+    else:  # so that this sandbox too clears up after a crash
+        rules |= dict.fromkeys(_standins([*own, *guarded], top), Access.READ)
     wanted = [*homes, *map(Path, NEEDED_FROM_RUN), *_program_places(env, programs, workspace)]
-    rules |= dict.fromkeys(_masked(wanted, {**rules, **extra}, workspace), Access.READ)
+    rules |= dict.fromkeys(_masked(wanted, real_rules, workspace), Access.READ)
     _override(rules, extra)
     return Policy(rules)
+
+
+def cache_variables(cache: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """What to add to `env` so that tools use `cache`. The user's own caches are read-only, as they hold programs."""
+    places = CACHES | {name: name.lower() for name in MOVED_CACHES if name in env}
+    if shutil.which("pnpm", path=env.get("PATH", "")):  # its name before pnpm 11, which npm warns of
+        places["npm_config_store_dir"] = CACHES["pnpm_config_store_dir"]
+    maven = f"{env.get('MAVEN_OPTS', '')} -Dmaven.repo.local={cache}/maven".lstrip()
+    return {name: str(cache / place) for name, place in places.items()} | {"MAVEN_OPTS": maven}
 
 
 def _override(rules: dict[Path, Access], others: Mapping[Path, Access]) -> None:
@@ -106,40 +142,24 @@ def _top_of_repository(workspace: Path, homes: list[Path], masks: Mapping[Path, 
     return workspace
 
 
-def _workspace_rules(workspace: Path, top: Path) -> dict[Path, Access]:
-    repository = top / ".git"
-    rules = {workspace: Access.WRITE, **({repository: Access.WRITE} if top != workspace else {})}
-    guarded = [workspace / name for name in AGENT_SETTINGS]
-    if repository.is_file():
-        guarded.append(repository)
-        if entry := _worktree_entry(top):
-            repository = entry.parent.parent
-            rules[repository] = Access.WRITE
-            guarded += [entry / name for name in ("commondir", "gitdir", "config.worktree")]
-            rules |= {entry.parent: Access.READ, entry: Access.WRITE}  # the other worktrees are not ours
-    if repository.is_dir():
-        guarded += [repository / name for name in GIT_SETTINGS]
-    return rules | dict.fromkeys(guarded, Access.READ)
+def _workspace_rules(workspace: Path, top: Path, env: Mapping[str, str]) -> tuple[dict[Path, Access], list[Path]]:
+    """The rules of a writable workspace, and the paths to guard wherever else they would be writable."""
+    git, rules = repository.writable_parts(workspace, top)
+    rules = {workspace: Access.WRITE, **rules, **{workspace / name: Access.READ for name in AGENT_SETTINGS}}
+    rules[workspace / CLAUDE_WORKTREES] = Access.WRITE
+    return rules, list(repository.guarded_parts(git, top, workspace, env)) if git else []
 
 
-def _worktree_entry(workspace: Path) -> Path | None:
-    """The repository's record of this linked worktree. An agent can forge `.git`, but not the record's link back."""
-    with suppress(OSError, ValueError, RuntimeError):
-        entry = _pointed_at(workspace / ".git")
-        in_repository = entry.parent.name == "worktrees" and (entry.parent.parent / "HEAD").is_file()
-        if (
-            in_repository
-            and not entry.is_relative_to(workspace)
-            and _pointed_at(entry / "gitdir") == workspace / ".git"
-        ):
-            return entry
-    return None
+def _writable(paths: Iterable[Path], rules: Mapping[str, Access]) -> Iterator[Path]:
+    """A rule for any other of `paths` would add nothing, or show what is hidden."""
+    for path in paths:
+        route = follow(path)
+        if route.real not in rules and inherited(route.real, rules) is Access.WRITE:
+            yield path
 
 
-def _pointed_at(pointer: Path) -> Path:
-    with pointer.open("rb") as file:
-        target = os.fsdecode(file.readline(8192)).removeprefix("gitdir:").strip()
-    return (pointer.parent / target).resolve()
+def _standins(paths: Iterable[Path], top: Path) -> Iterator[Path]:
+    return (path for path in paths if is_standin(path) and inside(follow(path).real, [str(top)]))
 
 
 def _program_places(env: Mapping[str, str], programs: Iterable[Path], workspace: Path) -> Iterator[Path]:
@@ -159,9 +179,8 @@ def _program_places(env: Mapping[str, str], programs: Iterable[Path], workspace:
             yield directory.parent
 
 
-def _masked(wanted: Iterable[Path], rules: Mapping[Path, Access], workspace: Path) -> Iterator[Path]:
+def _masked(wanted: Iterable[Path], real_rules: Mapping[str, Access], workspace: Path) -> Iterator[Path]:
     """Those of `wanted` that need a rule to be readable, and can have one without undoing another."""
-    real_rules = {follow(path).real: access for path, access in rules.items() if exists(path)}
     for path in wanted:
         route = follow(path)
         if route.real in real_rules or _touches(route, workspace):

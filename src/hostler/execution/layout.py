@@ -93,6 +93,9 @@ def guarded_places(policy: Policy) -> dict[str, Shape]:
                 places |= dict.fromkeys(takewhile(lambda parent: parent not in rules, parents(real)), Shape.DIRECTORY)
         elif is_standin(real):  # left by a crash, perhaps
             places.setdefault(real, Shape.NONE)
+    for path, access in policy.paths.items():  # the tree could not make these itself
+        if access is Access.WRITE and str(path.parent) in places and policy.paths.get(path.parent) is Access.READ:
+            places[str(path)] = Shape.DIRECTORY
     return dict(sorted(places.items()))
 
 

@@ -84,6 +84,7 @@ class Recorder:
                 self.record.position = None
                 for event in self.store.events(self.record, cut.started, self.journal.last_seq):
                     if event.turn == cut.number and not event.subagent:
+                        self.turn.recovered_from = self.turn.recovered_from or event.time
                         self.turn.tally.admit(event)
         for request in self.store.open_requests(self.record):
             self.log(RequestClosed(request, "expired"))

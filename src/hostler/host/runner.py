@@ -1,7 +1,8 @@
 """The one turn machine.
 
 A turn opens in `begin` and closes in `end`, both synchronous, so no order of events can end it twice. All the
-waiting is done by two tasks of the turn: `_dispatch`, which hands its prompt over, and `_halt`, which stops it.
+waiting is done by tasks of the turn: `_dispatch` hands its prompt over, `_halt` stops it, and `_conclude` looks for
+what its tools have planted.
 """
 
 import asyncio
@@ -16,12 +17,13 @@ from hostler.host import answers, handover, limits
 from hostler.host.endings import failure_of
 from hostler.host.handle import Handle, explained
 from hostler.host.launcher import Launcher
+from hostler.host.lookout import Lookout
 from hostler.host.recorder import Recorder
 from hostler.host.requests import Requests
 from hostler.host.slot import Slot
 from hostler.host.turn import Phase, Turn, shows_work
 from hostler.model.errors import AgentFailed, HostlerError, InvalidState, NotLoggedIn, TurnNotRunning
-from hostler.model.events import BaseEvent, Failure, Notice, Status, Usage, UserMessage
+from hostler.model.events import BaseEvent, Failure, Notice, Status, ToolEnded, ToolStarted, Usage, UserMessage
 from hostler.model.prompts import Deny, Prompt
 from hostler.store import Position
 
@@ -48,6 +50,7 @@ class Runner:
         self._on_end = on_end
         self._on_change = on_change
         self._background = False
+        self._lookout = Lookout(self._record)
         self.idle_stop: asyncio.Task[None] | None = None
         self.requests = Requests(self._record, recorder.log)
         self.slot = Slot(launcher, self._record, slot_of, self._on_signals, self._on_agent_end, on_change)
@@ -77,6 +80,8 @@ class Runner:
     def end(self, turn: Turn, status: Status, error: Failure | None, output: object = None) -> None:
         turn.cancel_tasks()
         self.requests.expire(lambda asked: not asked.subagent)
+        for notice in self._lookout.report(turn):
+            self._recorder.log(notice)
         self._recorder.close(turn, status, error, output)
         self._on_end(turn, error)
 
@@ -129,6 +134,7 @@ class Runner:
                 if self.idle_stop:
                     await asyncio.wait([self.idle_stop])
                 message = handover.as_told(message, turn.prompt, self._launcher.exchange(self._record))
+                self._lookout.prepare(running=self.slot.live is not None)
                 agent = await self.slot.ready(in_use=self.has_background_work)
                 compacting, history = handover.is_compaction(turn.prompt), ""
                 if agent.session != self._record.session:
@@ -165,17 +171,32 @@ class Runner:
             self._check_answer(turn, turn.prompt.output)
         else:
             agent, error = self.slot.live, finished.error
-            self.end(turn, finished.status, error)
-            if agent and error and error.code == NotLoggedIn.code and not self.turn:
+            self._conclude(turn, finished.status, error)
+            if agent and error and error.code == NotLoggedIn.code and self.turn in (None, turn):
                 agent.begin_end()  # a process reads its login once
+
+    def _conclude(self, turn: Turn, status: Status, error: Failure | None, output: object = None) -> None:
+        """End the turn, after a look at the workspace if one is due. What the agent says meanwhile comes after it."""
+
+        async def look_and_end() -> None:
+            await self._lookout.look()
+            self.end(turn, status, error, output)
+            self._on_signals(turn.put_off or ())
+
+        if self._lookout.due:
+            turn.phase, turn.put_off = Phase.STOPPING, []
+            turn.halt = asyncio.create_task(look_and_end())
+            self.requests.expire(lambda asked: not asked.subagent)
+        else:
+            self.end(turn, status, error, output)
 
     def _check_answer(self, turn: Turn, schema: answers.Schema) -> None:
         try:
-            self.end(turn, "completed", None, answers.read_answer(turn.tally.text, schema))
+            self._conclude(turn, "completed", None, answers.read_answer(turn.tally.text, schema))
         except answers.BadAnswer as problem:
             if turn.asked_again:
                 said = f"The answer does not fit the schema: {problem}. It was: {turn.tally.text[:2000]}"
-                self.end(turn, "failed", Failure("bad_output", said))
+                self._conclude(turn, "failed", Failure("bad_output", said))
                 return
             turn.asked_again, turn.phase = True, Phase.STARTING
             message = handover.message_for(self._record, Prompt(answers.correction(problem)))
@@ -193,6 +214,7 @@ class Runner:
                 quiet = agent is not None and agent.session is not None and not agent.error
         if not quiet:
             await self.slot.release(polite=False)
+        await self._lookout.look()
         self.end(turn, status, error)
 
     async def _stop_idle(self, agent: Handle) -> None:
@@ -209,6 +231,11 @@ class Runner:
             if self.deaf:
                 return
             turn = self.turn
+            if turn and turn.put_off is not None:
+                turn.put_off.append(signal)
+                continue
+            if isinstance(signal, ToolStarted | ToolEnded):
+                self._lookout.saw_tool(self.slot.live)
             if turn and turn.new_session and shows_work(signal):
                 self._record.session, turn.new_session = turn.new_session, None
                 self._recorder.journal.save_record()
@@ -269,8 +296,10 @@ class Runner:
         self._recorder.end_subagents("failed" if isinstance(error, AgentFailed) else "stopped")
         turn = self.turn
         if turn and turn.phase is Phase.RUNNING:
-            self.end(turn, "failed", failure_of(error))
+            self._conclude(turn, "failed", failure_of(error))
         elif turn and turn.phase is Phase.STOPPING:
             turn.agent_finished.set()
+            if turn.put_off:  # anything else would be taken for news of the next agent
+                turn.put_off = [signal for signal in turn.put_off if isinstance(signal, Spent)]
             if turn.dispatch:
                 turn.dispatch.cancel()

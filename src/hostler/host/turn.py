@@ -28,9 +28,11 @@ class Turn:
         self.deadline: asyncio.TimerHandle | None = None
         self.steering = asyncio.Lock()
         self.held_end: Finished | None = None  # it came while a steer was under way
+        self.put_off: list[Signal] | None = None  # what the agent has said since it finished this turn
         self.asked_again = False  # for an answer that fits the schema
         self.agent_finished = asyncio.Event()
         self.new_session: str | None = None  # becomes the conversation's once the agent shows work in it
+        self.recovered_from: str | None = None  # when it began, if it was read back from the store
         self._running_since: float | None = None
 
     @property

@@ -1,0 +1,60 @@
+import os
+
+import pytest
+
+from execution.support import run, succeeds, write
+from execution.test_defaults import GIT, git
+from hostler.execution import Access, Policy, standins
+from hostler.execution.defaults import default_policy
+
+pytestmark = pytest.mark.usefixtures("hostler_leak_check")
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    write(tmp_path / "project/file")
+    git(tmp_path / "project", f"init -q -b main && git add file && {GIT} commit -qm first")
+    return tmp_path / "project"
+
+
+def policy_for(workspace):
+    return default_policy(workspace, writable=True, env={"HOME": str(workspace.parent / "user"), "PATH": os.defpath})
+
+
+async def test_missing_settings_cannot_be_made_and_nothing_stays(workspace):
+    git(workspace, "config core.hooksPath .husky/_")
+    before = sorted(workspace.rglob("*"))
+    names = ".claude/settings.json .mcp.json .codex/config.toml .git/commondir .git/config.worktree .husky/pre-commit"
+    script = f"for name in {names}; do mkdir -p $(dirname $name); echo x > $name && echo $name; done"
+    assert await run(policy_for(workspace), script, cwd=workspace) == ""
+    assert sorted(workspace.rglob("*")) == before
+
+
+async def test_git_works_among_standins_and_never_sees_them(workspace):
+    script = f"""git checkout -b topic && touch new && git add -A && {GIT} commit -m second && touch loose &&
+        {GIT} stash -u && {GIT} rebase -f main && git clean -fd && git init sub && rm -rf sub"""
+    assert await succeeds(policy_for(workspace), script, cwd=workspace)
+    with standins.held(policy_for(workspace), None):
+        assert git(workspace, "status --porcelain") == ""
+    assert git(workspace, "ls-files").split() == ["file", "new"]
+
+
+def test_the_last_user_removes_standins_but_not_the_users_files(tmp_path):
+    settings, hooks = tmp_path / "a/settings.json", tmp_path / "hooks"
+    policy = Policy({tmp_path: Access.WRITE, settings: Access.READ, hooks: Access.READ})
+    before = policy.fingerprint()
+    with standins.held(policy, None):
+        with standins.held(policy, None):
+            assert policy.fingerprint() == before
+        assert settings.is_file()
+        write(hooks / "mine")
+        assert policy.fingerprint() != before
+    assert sorted(tmp_path.rglob("*")) == [hooks, hooks / "mine"]
+
+
+def test_a_standin_taken_from_a_sandbox_changes_the_fingerprint(tmp_path):
+    policy = Policy({tmp_path: Access.WRITE, tmp_path / "settings.json": Access.READ})
+    before = policy.fingerprint()
+    with standins.held(policy, None):
+        (tmp_path / "settings.json").unlink()
+        assert policy.fingerprint() != before
