@@ -1,0 +1,16 @@
+import pytest
+
+from exec_server.support import embedded, websocket
+
+
+@pytest.fixture
+async def url(caplog):
+    async with embedded() as url:
+        yield url
+    assert [record.getMessage() for record in caplog.get_records("call")] == []
+
+
+@pytest.fixture
+async def client(url):
+    async with websocket(url) as client:
+        yield await client.greet()
