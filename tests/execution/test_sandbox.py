@@ -218,7 +218,7 @@ async def test_blocked_namespaces_fail_the_start_with_cause_and_fix(tmp_path, mo
 
 def test_other_platforms_have_no_sandbox(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(SandboxUnavailable, match=r"needs Linux.*--sandbox off"):
-        patch.setattr(sys, "platform", "darwin")
+        patch.setattr(sys, "platform", "freebsd14")
         LocalExecutor().check_sandbox()
 
 

@@ -121,3 +121,10 @@ def test_a_closed_network_leaves_only_the_given_ports_and_limits_are_refused():
             assert tuple(each for each in targets if Profile(command).allows("network-outbound", each)) == reached
     with pytest.raises(SandboxUnavailable, match="cannot limit"), confine(COMMAND, Policy({}, max_processes=9), ()):
         pass
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_unix_sockets_can_be_refused_even_in_a_writable_place(root, allowed):
+    with confine(COMMAND, Policy({root: Access.WRITE}, hosts=(), unix_sockets=allowed), ()) as command:
+        for operation in "network-outbound", "network-bind":
+            assert Profile(command).allows(operation, root / "socket") == allowed

@@ -17,8 +17,14 @@ def die_after(seconds):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-async def main(script, sandboxed, markers=None, lifetime=None, fork=False):
+async def main(script, sandboxed, markers=None, lifetime=None, fork=False, warm=False):
     executor = LocalExecutor(markers and Path(markers))
+    if warm:  # one keeper is on its second tree, and others are idle
+        await executor.__aenter__()
+        true, policy = Command(["/bin/true"], Path.cwd(), {}), Policy({}) if sandboxed else None
+        async with executor.spawn(true, policy) as first, executor.spawn(true, policy) as second:
+            await asyncio.gather(first.wait(), second.wait())
+        await executor.files(Policy({})).metadata("/")
     if lifetime is not None:  # runs at the spawn's first pause, just after the keeper is launched
         asyncio.get_running_loop().call_soon(die_after, lifetime)
     command = Command(["sh", "-c", script], Path.cwd(), {"PATH": os.defpath})

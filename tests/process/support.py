@@ -27,10 +27,11 @@ class Trees:
     def __init__(self, directory, policy):
         self.directory = directory
         self.policy = policy
+        self.executor = LocalExecutor()
         self._before = set(psutil.Process().children(recursive=True))
 
     def spawn(self, *argv, env=ENV, **options):
-        return LocalExecutor().spawn(Command(argv, self.directory, env, **options), self.policy)
+        return self.executor.spawn(Command(argv, self.directory, env, **options), self.policy)
 
     def shell(self, script, **options):
         return self.spawn("sh", "-c", script, **options)

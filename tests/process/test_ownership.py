@@ -96,8 +96,9 @@ async def test_neither_child_nor_keeper_shares_our_session(trees):
         assert os.getsid(0) not in {os.getsid(process.pid) for process in trees.living()}
 
 
-async def test_the_tree_ends_when_its_owner_is_killed(trees):
-    with owner(trees, UNRULY) as running:
+@pytest.mark.parametrize("warm", [False, True], ids=["cold", "warm"])
+async def test_the_tree_ends_when_its_owner_is_killed(trees, warm):
+    with owner(trees, UNRULY, warm=warm) as running:
         await trees.sleepers(5)
         running.kill()
     await trees.gone()

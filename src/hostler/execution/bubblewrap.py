@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from hostler.execution import seccomp
 from hostler.execution.layout import follow, inside, lay_out, open_real, writable_places
 from hostler.execution.policy import Access, Policy
 from hostler.model.errors import SandboxUnavailable, SpawnFailed
@@ -64,7 +65,7 @@ def find(fallbacks: Sequence[Path], policy: Policy) -> Path:
 
 
 @contextmanager
-def wrapper(program: Path, policy: Policy) -> Iterator[Wrapper]:
+def wrapper(program: Path, policy: Policy, *, show_queues: bool = False) -> Iterator[Wrapper]:
     """The command that enforces `policy`. Its descriptors stay open for the block."""
     layout = lay_out(policy, KEEPER_PATHS)
     # No --die-with-parent: the keeper sees the owner die, and gives the tree its grace period.
@@ -76,6 +77,9 @@ def wrapper(program: Path, policy: Policy) -> Iterator[Wrapper]:
     writable = {path for path, access in layout.mounts.items() if access is Access.WRITE}
     files: list[int] = []
     try:
+        if not policy.unix_sockets:
+            files.append(_piped(seccomp.without_unix_sockets()))
+            argv += ["--seccomp", str(files[-1])]
         for path, access in layout.mounts.items():
             if path in FRESH:
                 argv += [FRESH[path], path]
@@ -97,6 +101,8 @@ def wrapper(program: Path, policy: Policy) -> Iterator[Wrapper]:
                     seal += ["--remount-ro", path]  # last, as the mount points below it have yet to be made
         for link, target in layout.links.items():
             argv += ["--symlink", target, link]
+        if show_queues and os.path.isdir("/proc/sys/fs/mqueue"):  # POSIX message queues can be listed only in a mount
+            argv += ["--mqueue", "/dev/mqueue"]
         yield Wrapper([*argv, *seal, "--"], files)
     finally:
         for fd in files:
@@ -125,6 +131,13 @@ def _opened(path: str) -> int:
         return open_real(path)
     except OSError as error:
         raise SpawnFailed(f"{path} changed while the sandbox was starting. Look at it, then try again.") from error
+
+
+def _piped(data: bytes) -> int:
+    source, sink = os.pipe()
+    with open(sink, "wb") as file:
+        file.write(data)
+    return source
 
 
 def _root_options() -> list[str]:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path, PurePath, PurePosixPath
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from msgspec.structs import replace
 
@@ -14,16 +14,23 @@ from hostler.execution import limits, seatbelt, standins
 from hostler.execution.executor import Files, Request, Response
 from hostler.execution.network import Network
 from hostler.execution.policy import Policy
-from hostler.model.errors import Misuse, SandboxUnavailable, SpawnFailed
+from hostler.model.errors import Misuse, SpawnFailed
 from hostler.process import Command, NewSocket, Process, open_process
-from hostler.process.lifeline import KeeperFailed, Wrapper
-from hostler.process.markers import VARIABLE, end_marked, new_marker
+from hostler.process.lifeline import Lifeline, Wrapper
+from hostler.process.markers import end_marked, new_marker
+from hostler.process.tree import KeeperFailed
+
+if TYPE_CHECKING:
+    from hostler.execution.warm import Warm
 
 
 class LocalExecutor:
     """`markers` is a directory in which to record trees for `sweep`.
 
     `bubblewrap` lists copies of that program to use when PATH has none.
+
+    As a context manager, it keeps keepers, sandboxes and file helpers for the next call. The end of the block ends
+    them, with any tree that they still hold.
     """
 
     path_flavour: type[PurePath] = PurePosixPath
@@ -31,12 +38,20 @@ class LocalExecutor:
     def __init__(self, markers: Path | None = None, bubblewrap: Sequence[Path] = ()) -> None:
         self._markers = markers
         self._bubblewrap = bubblewrap
+        self._warm: Warm | None = None
 
     async def __aenter__(self) -> Self:
+        from hostler.execution.warm import Warm  # an agent's start needs none of this, nor files and HTTP
+
+        if self._warm:
+            raise Misuse("This executor is already open. Make another, or use it inside the first block.")
+        self._warm = Warm(self._markers)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        pass
+        warm, self._warm = self._warm, None
+        if warm:
+            await warm.close()
 
     async def resolve(self, directory: str) -> str:
         if not (os.path.isabs(directory) and os.path.isdir(directory)):
@@ -48,21 +63,21 @@ class LocalExecutor:
     def spawn(
         self, command: Command, policy: Policy | None = None, on_refused: Callable[[str], None] | None = None
     ) -> AbstractAsyncContextManager[Process]:
-        if policy and not policy.unix_sockets:
-            raise SandboxUnavailable("This sandbox cannot refuse Unix sockets. Use a policy that allows them.")
         if policy is None:
             return self._unsandboxed(command)
-        return (self._in_seatbelt if _on_macos() else self._in_bubblewrap)(command, policy, on_refused)
+        return self._confined(command, policy, on_refused, self._warm)
 
     def files(self, policy: Policy | None = None) -> Files:
-        from hostler.execution import files  # an agent's start needs neither this nor `http`
+        from hostler.execution import files
+
+        if policy is None:
+            return files.LocalFiles()
 
         async def call(*arguments: object) -> Any:
-            assert policy
-            async with files.sandboxed(self.spawn, policy) as helper:
+            async with (self._warm.helper if self._warm else files.sandboxed)(self._confined, policy) as helper:
                 return await cast(files.LocalFiles, helper)._call(*arguments)
 
-        return files.LocalFiles(call) if policy else files.LocalFiles()
+        return files.LocalFiles(call)
 
     def http(self, request: Request) -> AbstractAsyncContextManager[Response]:
         from hostler.execution import http
@@ -84,30 +99,52 @@ class LocalExecutor:
         if self._markers:
             standins.sweep(self._markers)
 
+    def _confined(
+        self,
+        command: Command,
+        policy: Policy,
+        on_refused: Callable[[str], None] | None = None,
+        warm: "Warm | None" = None,
+    ) -> AbstractAsyncContextManager[Process]:
+        if _on_macos():
+            return self._in_seatbelt(command, policy, on_refused)
+        return self._in_bubblewrap(command, policy, on_refused, warm)
+
     @asynccontextmanager
     async def _in_bubblewrap(
-        self, command: Command, policy: Policy, on_refused: Callable[[str], None] | None
+        self, command: Command, policy: Policy, on_refused: Callable[[str], None] | None, warm: "Warm | None"
     ) -> AsyncIterator[Process]:
-        program = bwrap.find(self._bubblewrap, policy)
         async with AsyncExitStack() as stack:
             # It ends without a sweep too, but a host that starts meanwhile must not resume an agent that still runs.
             marker = stack.enter_context(self._recorded_marker())
-            command = replace(command, env={**command.env, VARIABLE: marker})
-            stack.enter_context(standins.held(policy, self._markers))
-            before, after = stack.enter_context(limits.enforced(policy, marker))
+            proxied = policy.hosts is not None and (policy.hosts or on_refused)  # each tree has its own proxy
+            if warm and warm.can_keep(policy) and not proxied:
+                keeper, release = await stack.enter_async_context(warm.sandbox(policy, self._launch))
+            else:
+                stack.enter_context(standins.held(policy, self._markers))
+                around = stack.enter_context(limits.enforced(policy, marker))
+                keeper, release = await stack.enter_async_context(self._launch(policy, None, *around)), None
 
             def open_network(new_socket: NewSocket) -> Awaitable[Mapping[str, str]]:
                 network = Network(policy.hosts or (), command.env, self._unsandboxed, on_refused)
                 return stack.enter_async_context(network.open(new_socket))
 
+            prepare = None if policy.hosts is None else open_network
             try:
-                with bwrap.wrapper(program, policy) as wrapper:
-                    limited = Wrapper([*before, *wrapper.argv, *after], wrapper.fds)
-                    prepare = None if policy.hosts is None else open_network
-                    process = await stack.enter_async_context(open_process(command, limited, prepare=prepare))
+                process = await stack.enter_async_context(
+                    open_process(command, marker, keeper, prepare=prepare, on_gone=release)
+                )
             except KeeperFailed as error:
-                raise bwrap.explain(program, error.output) from None
+                raise bwrap.explain(bwrap.find(self._bubblewrap, policy), error.output) from None
             yield process
+
+    def _launch(
+        self, policy: Policy, watched: Sequence[str] | None, before: Sequence[str] = (), after: Sequence[str] = ()
+    ) -> Lifeline:
+        """A keeper in a new sandbox."""
+        program = bwrap.find(self._bubblewrap, policy)
+        with bwrap.wrapper(program, policy, show_queues=watched is not None) as wrapper:
+            return Lifeline(Wrapper([*before, *wrapper.argv, *after], wrapper.fds), watched)
 
     @asynccontextmanager
     async def _in_seatbelt(
@@ -123,7 +160,8 @@ class LocalExecutor:
     @asynccontextmanager
     async def _unsandboxed(self, command: Command) -> AsyncIterator[Process]:
         with self._recorded_marker() as marker:
-            async with open_process(command, marker) as process:
+            kept = self._warm.keeper() if self._warm and not _on_macos() else nullcontext((None, None))
+            async with kept as (keeper, release), open_process(command, marker, keeper, on_gone=release) as process:
                 yield process
 
     @contextmanager

@@ -75,19 +75,23 @@ def _identity(path: Path) -> Hashable:
     except OSError:
         return None
     # Inode numbers are reused at once: a file that is replaced twice gets its old one back.
-    return path, status.st_dev, status.st_ino, _birth_time_reader()(path)
+    return path, status.st_dev, status.st_ino, birth_time(path)
+
+
+def birth_time(path: Path | str) -> bytes:
+    return _birth_time_reader()(path)
 
 
 @cache
-def _birth_time_reader() -> Callable[[Path], bytes]:
+def _birth_time_reader() -> Callable[[Path | str], bytes]:
     import ctypes
 
     statx = getattr(ctypes.CDLL(None), "statx", None)
 
-    def birth_time(path: Path) -> bytes:
+    def read(path: Path | str) -> bytes:
         result = ctypes.create_string_buffer(STATX_SIZE)
         if statx:
             statx(AT_FDCWD, os.fsencode(path), 0, STATX_BTIME, result)
         return result.raw[STATX_BTIME_FIELD]
 
-    return birth_time
+    return read

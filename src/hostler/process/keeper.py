@@ -1,16 +1,17 @@
-"""The keeper: starts one child, adopts its orphans, and ends them all when its socket ends.
+"""The keeper: starts one child at a time, adopts its orphans, and ends them all when its socket ends.
 
-This file is run on its own, once for each child, so it uses only modules that cost no time to load. In a sandbox it
-is pid 1; elsewhere it is a subreaper. Its socket is descriptor 0:
+This file is run on its own, so it uses only modules that cost no time to load. In a sandbox it is pid 1; elsewhere it
+is a subreaper. Its socket is descriptor 0. An order is one byte, and an answer is a line:
 
-    owner to keeper   RUN, a length and one marshalled request; then INTERRUPT; then the end, to stop
-    keeper to owner   lines: `started` or `failed REASON`; `exited CODE`; `empty`
-
-At any time, another byte is an address family, and asks for a socket in the keeper's network. The answer is the line
-`socket`, which carries it, or `unmade ERRNO`.
+    HOLD, with descriptors    They are for the next RUN.
+    RUN, a length, a request  `started` or `failed REASON`; `exited CODE`; then `ready` for the next, or `empty`
+    INTERRUPT                 No answer.
+    FORK, with a socket       A copy of the keeper serves that socket, and says `forked PID` on it.
+    an address family         `socket`, which carries one of the keeper's network, or `unmade ERRNO`
 """
 
 import _signal as signal  # type: ignore[import-not-found]
+import _socket
 import marshal
 import posix
 import select
@@ -18,7 +19,8 @@ import sys
 import time
 
 OWNER = 0
-RUN, INTERRUPT = b">", b"!"
+HOLD, RUN, INTERRUPT, FORK = b"+", b">", b"!", b"&"
+MAX_DESCRIPTORS = 250  # in one message
 LINUX = sys.platform == "linux"
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 KILL_SECONDS = 5  # then what is left cannot be killed: it is another user's, or stuck in the kernel
@@ -62,58 +64,110 @@ def guard_sandbox() -> None:
         posix.close(ruleset)
 
 
-def set_tripwire(group: int) -> None:
+def set_tripwire(group: int) -> tuple[int, int]:
     """Have the kernel kill `group` if we are killed: whichever end of this pipe closes first signals the other."""
     import fcntl
 
-    for end in posix.pipe():
+    for end in (ends := posix.pipe()):
         fcntl.fcntl(end, fcntl.F_SETOWN, -group)
         fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(end, fcntl.F_SETFL, posix.O_ASYNC)
+    return ends
 
 
-def report(line: str) -> None:
-    try:
-        posix.write(OWNER, f"{line}\n".encode())
-    except OSError:  # the owner is dead, which the next read shows
-        return
+def traces(watched: list[str]) -> list[object]:
+    """What one tree could change, and the next would find."""
+    found: list[object] = [posix.getpriority(posix.PRIO_PROCESS, 0), posix.sched_getscheduler(0)]
+    found.append(posix.sched_getaffinity(0))
+    for path in ("/proc/self/limits", *watched):
+        try:
+            if path.startswith("/proc/"):
+                with open(path, "rb", buffering=0) as file:
+                    found.append(file.read(65536))
+            else:
+                status = posix.lstat(path)
+                found.append((status.st_ctime_ns, status.st_size))
+        except OSError:
+            found.append(None)
+    return found
 
 
-def send_socket(family: int) -> None:
-    import _socket
+class Owner:
+    def __init__(self) -> None:
+        self.socket = _socket.socket(fileno=OWNER)
+        self.held: list[int] = []
+        self.unsaid = ""
 
-    owner = _socket.socket(fileno=OWNER)
-    try:
-        made = _socket.socket(family)  # closed as it is dropped
-        owner.sendmsg(
-            [b"socket\n"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, made.fileno().to_bytes(4, sys.byteorder))]
-        )
-    except OSError as error:
-        report(f"unmade {error.errno}")
-    finally:
-        owner.detach()
+    def report(self, line: str) -> None:
+        """It is sent when we next wait, so the owner hears of an exit and of an empty tree as one."""
+        self.unsaid += f"{line}\n"
+
+    def flush(self) -> None:
+        said, self.unsaid = self.unsaid, ""
+        try:
+            if said:
+                self.socket.sendall(said.encode())
+        except OSError:  # the owner is dead, which the next read shows
+            return
+
+    def order(self) -> bytes:
+        """Empty at the end of the socket."""
+        self.flush()
+        try:
+            order, extras, _, _ = self.socket.recvmsg(1, _socket.CMSG_SPACE(4 * MAX_DESCRIPTORS))
+        except ConnectionError:
+            return b""
+        for _, _, descriptors in extras:
+            for descriptor in memoryview(descriptors).cast("i"):
+                posix.set_inheritable(descriptor, False)
+                self.held.append(descriptor)
+        return order
+
+    def receive(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            data += posix.read(OWNER, size - len(data)) or sys.exit(1)
+        return data
+
+    def let_go(self) -> None:
+        while self.held:
+            posix.close(self.held.pop())
+
+    def send_socket(self, family: int) -> None:
+        try:
+            made = _socket.socket(family)  # closed as it is dropped
+            rights = made.fileno().to_bytes(4, sys.byteorder)
+            self.socket.sendmsg([b"socket\n"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+        except OSError as error:
+            self.report(f"unmade {error.errno}")
 
 
-def receive(size: int) -> bytes:
-    data = b""
-    while len(data) < size:
-        data += posix.read(OWNER, size - len(data)) or sys.exit(1)
-    return data
+def clear_of(numbers: list[int], descriptor: int) -> int:
+    while descriptor in numbers:
+        descriptor = posix.dup(descriptor)
+    return descriptor
 
 
 def become_child(
-    programs: list[bytes], argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, stdio: list[int]
+    held: list[int],
+    numbers: list[int],
+    programs: list[bytes],
+    argv: list[bytes],
+    env: dict[bytes, bytes],
+    cwd: bytes,
+    umask: int,
 ) -> str:
     """Replace this process with the first of `programs` that runs, or return why none does."""
     for number in (*STOP_SIGNALS, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    if posix.isatty(stdio[0]):
-        posix.login_tty(posix.dup(stdio[0]))
+    for source, target in zip([clear_of(numbers, descriptor) for descriptor in held], numbers, strict=True):
+        posix.dup2(source, target)
+    if posix.isatty(0):
+        posix.login_tty(posix.dup(0))
     else:
         posix.setsid()
-    for target, source in enumerate(stdio):
-        posix.dup2(source, target)
-        posix.set_inheritable(source, False)
+    if umask >= 0:
+        posix.umask(umask)
     try:
         posix.chdir(cwd)
     except OSError as error:
@@ -132,10 +186,38 @@ def become_child(
 
 
 class Tree:
-    def __init__(self, child: int, wakeups: int) -> None:
-        self.child = child
-        self.running = True
-        self.wakeups = wakeups
+    def __init__(self, owner: Owner, numbers: list[int], *program: object) -> None:
+        """Start the child, with the descriptors that `owner` holds under these `numbers`."""
+        self.owner = owner
+        self.wakeups, wake = posix.pipe()
+        posix.set_blocking(self.wakeups, False)
+        posix.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in STOP_SIGNALS:  # pid 1 is deaf to the signals that it does not handle
+            signal.signal(number, signal.SIG_DFL if posix.getpid() == 1 else lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        subreaper = LINUX and posix.getpid() != 1
+        if subreaper:
+            libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+        failures, fail = posix.pipe()
+        self.child, self.running = posix.fork(), True
+        if self.child == 0:
+            try:
+                fail = clear_of(numbers, fail)
+                posix.write(fail, become_child(owner.held, numbers, *program).encode())  # type: ignore[arg-type]
+            except (OSError, ValueError) as error:
+                posix.write(fail, f"its descriptors cannot be passed ({error})".encode())
+            finally:
+                posix._exit(127)
+        posix.close(fail)
+        owner.let_go()
+        self.descriptors = [self.wakeups, wake, failures, *(set_tripwire(self.child) if subreaper else ())]
+        if reason := posix.read(failures, 65536).decode():
+            posix.waitpid(self.child, 0)
+            self.running = False
+        owner.report(f"failed {reason}" if reason else "started")
 
     def reap(self) -> bool:
         """Collect the dead, and say whether anything lives."""
@@ -148,24 +230,31 @@ class Tree:
                 return True
             if pid == self.child and self.running:
                 self.running = False
-                report(f"exited {posix.waitstatus_to_exitcode(status)}")
+                self.owner.report(f"exited {posix.waitstatus_to_exitcode(status)}")
 
-    def serve(self) -> None:
-        """Return when the tree is empty or is to be stopped."""
+    def serve(self) -> bool:
+        """Return true when the tree is empty, and false when it is to be stopped."""
         while self.reap():
-            if OWNER not in select.select([OWNER, self.wakeups], [], [])[0]:
-                if set(posix.read(self.wakeups, 4096)) != {signal.SIGCHLD}:
-                    return
-                continue
-            try:
-                if not (order := posix.read(OWNER, 1)):
-                    return
-            except ConnectionError:
-                return
-            if order != INTERRUPT:
-                send_socket(ord(order))
+            if OWNER not in self.wait([OWNER, self.wakeups]):
+                if self.signals() - {signal.SIGCHLD}:
+                    return False
+            elif not (order := self.owner.order()):
+                return False
+            elif order != INTERRUPT:
+                self.owner.send_socket(ord(order))
             elif self.running:
                 self.send({self.child}, signal.SIGINT)
+        return True
+
+    def close(self) -> bool:
+        """Undo the start of a tree that is now empty, and say whether we are still wanted."""
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        signal.set_wakeup_fd(-1)
+        wanted = self.signals() <= {signal.SIGCHLD}
+        for descriptor in self.descriptors:
+            posix.close(descriptor)
+        return wanted
 
     def stop(self, grace: float) -> bool:
         """End the tree, and say whether it is known to be empty."""
@@ -190,9 +279,19 @@ class Tree:
             left = deadline - time.monotonic()
             if left <= 0:
                 return False
-            if select.select([self.wakeups], [], [], left)[0]:
-                posix.read(self.wakeups, 4096)
+            self.wait([self.wakeups], left)
+            self.signals()
         return True
+
+    def wait(self, descriptors: list[int], seconds: float | None = None) -> list[int]:
+        self.owner.flush()
+        return select.select(descriptors, [], [], seconds)[0]
+
+    def signals(self) -> set[int]:
+        try:
+            return set(posix.read(self.wakeups, 4096))
+        except BlockingIOError:
+            return set()
 
     def groups(self) -> set[int]:
         """No outsider can join these groups, and no fork slips past a signal to a group."""
@@ -208,43 +307,43 @@ class Tree:
                 continue
 
 
+def fork(owner: Owner) -> None:
+    for name in "_ctypes", "fcntl":  # loaded once, for all the copies
+        __import__(name)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel collects them
+    if posix.fork() == 0:
+        posix.setsid()
+        for target in range(3):
+            posix.dup2(owner.held[0], target)
+        owner.report(f"forked {posix.getpid()}")
+    owner.let_go()
+
+
 def main() -> None:
-    sandboxed = posix.getpid() == 1
-    if sandboxed:
+    if posix.getpid() == 1:
         guard_sandbox()
-    elif LINUX:
-        libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    while (order := receive(1)) != RUN:
-        send_socket(ord(order))
-    programs, argv, env, cwd, stdio, passed, grace = marshal.loads(receive(int.from_bytes(receive(4))))
-
-    wakeups, wake = posix.pipe()
-    posix.set_blocking(wake, False)
-    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    for number in STOP_SIGNALS:  # pid 1 is deaf to the signals that it does not handle
-        signal.signal(number, signal.SIG_DFL if sandboxed else lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-
-    failures, fail = posix.pipe()
-    child = posix.fork()
-    if child == 0:
-        try:
-            posix.write(fail, become_child(programs, argv, env, cwd, stdio).encode())
-        finally:
-            posix._exit(127)
-    for descriptor in {fail, *stdio, *passed}:
-        posix.close(descriptor)
-    if LINUX and not sandboxed:
-        set_tripwire(child)
-    reason = posix.read(failures, 65536).decode()
-    report(f"failed {reason}" if reason else "started")
-
-    tree = Tree(child, wakeups)
-    tree.serve()
-    if tree.stop(grace) and LINUX:  # elsewhere orphans are not ours to see
-        report("empty")
-    posix._exit(0)
+    owner, pristine = Owner(), None
+    while order := owner.order():
+        if order == RUN:
+            watched, grace, *request = marshal.loads(owner.receive(int.from_bytes(owner.receive(4))))
+            if watched is not None:  # or else we are wanted for this tree alone
+                pristine = pristine or traces(watched)
+            tree = Tree(owner, *request)
+            if tree.serve() and pristine and tree.close() and traces(watched) == pristine:
+                owner.report("ready")
+                continue
+            if tree.stop(grace) and LINUX:  # elsewhere orphans are not ours to see
+                owner.report("empty")
+            owner.flush()
+            posix._exit(0)
+        elif order == FORK:
+            fork(owner)
+        elif order not in (HOLD, INTERRUPT):
+            owner.send_socket(ord(order))
+    try:
+        posix.wait()  # for all our copies, if any
+    finally:
+        posix._exit(0)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import marshal
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -11,12 +12,12 @@ import sys
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib.machinery import SourceFileLoader
+from typing import Protocol, Self
 from weakref import WeakSet
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from hostler.model.errors import SpawnFailed
 from hostler.process import keeper, markers
@@ -27,6 +28,7 @@ INTERPRETER = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 INTERPRETER_ENV = {name: value for name in ["LD_LIBRARY_PATH"] if (value := os.environ.get(name))}
 SCRIPT = os.path.realpath(keeper.__file__)
 KEEPER_PATHS = (os.path.realpath(sys.base_prefix), INTERPRETER, SCRIPT)
+BUFFER_BYTES = 1024 * 1024
 
 # The keeper gets its code down its socket, as compiling the script would add a third to each start.
 _CODE = marshal.dumps(SourceFileLoader(keeper.__name__, SCRIPT).get_code(keeper.__name__))
@@ -54,79 +56,94 @@ class Wrapper(Struct, frozen=True):
     fds: Sequence[int] = ()
 
 
-class KeeperFailed(SpawnFailed):
-    """The keeper or its wrapper ended before it could try the command."""
+class Tenant(Protocol):
+    """The tree that a keeper holds."""
 
-    output = ""
+    def _on_start(self, failure: str | None) -> None: ...
+    def _on_exit(self, code: int) -> None: ...
+    def _on_gone(self, empty: bool) -> None: ...
 
 
 class Lifeline:
-    def __init__(
-        self,
-        command: Command,
-        stdio: Sequence[int],
-        enclosure: Wrapper | str,
-        grace: float,
-        on_exit: Callable[[int], None],
-        on_gone: Callable[[], None],
-    ) -> None:
+    """Starts a keeper: inside a wrapper, as a copy of an idle one, or plainly. The end of its block ends the keeper.
+
+    Given `watched`, it takes one tree after another, until one leaves a trace in those paths. Else it takes one.
+    """
+
+    def __init__(self, origin: "Wrapper | Lifeline | None" = None, watched: Sequence[str] | None = None) -> None:
+        self.wrapped = isinstance(origin, Wrapper)
+        self.gone = asyncio.Event()
+        self.forked = asyncio.Event()  # a copy exists, or never will
         self._loop = asyncio.get_running_loop()
-        self._program = command.argv[0]
-        self._command = command
-        self._marker = enclosure if isinstance(enclosure, str) else None
-        self._stdio = stdio
-        self._grace = grace
-        self._unsent = b""
+        self._watched = None if watched is None else list(watched)
+        self._tenant: Tenant | None = None
+        self._keeper: subprocess.Popen[bytes] | None = None
+        self._pid: int | None = None
+        self._unsent = self._heard = b""
         self._wishes: deque[asyncio.Future[socket.socket]] = deque()
         self._received: deque[socket.socket] = deque()
-        self._on_exit = on_exit
-        self._on_gone = on_gone
-        self._heard = b""
         self._complaints: list[str] = []
-        self._started = self._empty = False
-        self._failure: str | None = None
-        self._answered = asyncio.Event()
-        self.gone = asyncio.Event()
-
-        wrapper = enclosure if isinstance(enclosure, Wrapper) else Wrapper(())
-        self._socket, theirs = socket.socketpair()
-        _sockets.add(self._socket)
-        with theirs:
-            try:
-                self._keeper = subprocess.Popen(
-                    [*wrapper.argv, INTERPRETER, "-I", "-S", "-c", _BOOT, SCRIPT],  # the last names it in `ps`
-                    stdin=theirs.fileno(),
-                    stdout=theirs.fileno(),
-                    stderr=theirs.fileno(),
-                    cwd="/",
-                    env=INTERPRETER_ENV,
-                    pass_fds=[*stdio, *command.pass_fds, *wrapper.fds],
-                    start_new_session=True,
-                    umask=command.umask,
-                )
-            except BaseException:
-                self._socket.close()
-                raise
-        self._socket.setblocking(False)
-        self._loop.add_reader(self._socket.fileno(), self._on_readable)
-        self._send(_CODE)
-
-    async def start(self, prepare: Prepare | None) -> None:
-        command = self._command
+        self._cut = self._empty = False
         try:
-            command = replace(command, env=await prepare(self.new_socket)) if prepare else command
-        except Exception:
-            if not self.gone.is_set():  # or else the keeper's end is the cause
-                raise
-        self._send(_request(command, self._stdio, self._marker, self._grace))
-        await self._answered.wait()
-        if self._failure:
-            raise SpawnFailed(f"Cannot start {self._program}: {self._failure}.")
-        if not self._started:
-            output = " ".join(self._complaints) or f"exit code {self._keeper.returncode}"
-            error = KeeperFailed(f"Cannot start {self._program}: its keeper ended early ({output}).")
-            error.output = output
-            raise error
+            self._socket, theirs = socket.socketpair()
+            with theirs, ExitStack() as undo:
+                undo.enter_context(self._socket)
+                _sockets.add(self._socket)
+                self._socket.setblocking(False)
+                if isinstance(origin, Lifeline):
+                    origin._send_descriptors(keeper.FORK, [theirs.fileno()])
+                else:
+                    self._launch(origin or Wrapper(()), theirs)
+                undo.pop_all()
+        except OSError as error:
+            raise SpawnFailed(f"Cannot start a process: {error}.") from error
+        self._loop.add_reader(self._socket.fileno(), self._on_readable)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        self.cut()
+        await outlast(self.gone)
+
+    def is_idle(self) -> bool:
+        return not (self._tenant or self._cut or self._hung_up())
+
+    def last_words(self) -> str:
+        return " ".join(self._complaints) or (f"exit code {self._keeper.returncode}" if self._keeper else "killed")
+
+    def admit(self, tenant: Tenant, descriptors: Sequence[int]) -> None:
+        """`descriptors` are the child's three streams, then those to pass. The caller may close them at once."""
+        try:
+            for first in range(0, len(descriptors), keeper.MAX_DESCRIPTORS):
+                self._send_descriptors(keeper.HOLD, descriptors[first : first + keeper.MAX_DESCRIPTORS])
+        except OSError:
+            self.cut()
+            raise
+        self._tenant = tenant
+        if self.gone.is_set():
+            self._loop.call_soon(self._evict, True)
+
+    def run(self, command: Command, marker: str, grace: float) -> None:
+        env = {**command.env, markers.VARIABLE: marker}
+        name, *arguments = command.argv
+        programs = [name] if "/" in name else [os.path.join(directory, name) for directory in os.get_exec_path(env)]
+        request = marshal.dumps(
+            (
+                self._watched,
+                grace,
+                [0, 1, 2, *command.pass_fds],
+                [os.fsencode(program) for program in programs],
+                [os.fsencode(word) for word in (name if command.arg0 is None else command.arg0, *arguments)],
+                {os.fsencode(key): os.fsencode(value) for key, value in env.items()},
+                os.fsencode(command.cwd.absolute()),
+                command.umask,
+            )
+        )
+        self._send(keeper.RUN + len(request).to_bytes(4) + request)
 
     def interrupt(self) -> None:
         self._send(keeper.INTERRUPT)
@@ -140,14 +157,14 @@ class Lifeline:
         return await wish
 
     def cut(self) -> None:
+        self._wake()
+        self._cut = True
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
-        if self._keeper.returncode is None:  # not yet reaped, so the group is still its own
-            os.killpg(self._keeper.pid, signal.SIGCONT)  # someone may have suspended the keeper
 
     def started_within(self, seconds: float) -> list[str]:
-        tree = [] if self.gone.is_set() else keeper.descendants(self._keeper.pid)
-        if self._marker is None:
+        tree = keeper.descendants(self._pid) if self._pid else []
+        if self.wrapped:
             tree = tree[1:]  # the first below a wrapper is the keeper
         if not tree:
             return []
@@ -155,9 +172,47 @@ class Lifeline:
         live = (fields for fields in tree if fields[keeper.STATE] != b"Z")
         return [os.fsdecode(fields[keeper.NAME]) for fields in live if int(fields[keeper.START_TICKS]) + 1 >= since]
 
+    def _launch(self, wrapper: Wrapper, theirs: socket.socket) -> None:
+        # Descriptors are sent without waiting, so the code must fit in ahead of them.
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, BUFFER_BYTES)
+        theirs.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, BUFFER_BYTES)
+        self._socket.sendall(_CODE)
+        self._keeper = subprocess.Popen(
+            [*wrapper.argv, INTERPRETER, "-I", "-S", "-c", _BOOT, SCRIPT],  # the last names it in `ps`
+            stdin=theirs.fileno(),
+            stdout=theirs.fileno(),
+            stderr=theirs.fileno(),
+            cwd="/",
+            env=INTERPRETER_ENV,
+            pass_fds=wrapper.fds,
+            start_new_session=True,
+        )
+        self._pid = self._keeper.pid
+
+    def _wake(self) -> None:
+        """Someone may have suspended the keeper."""
+        if self._pid and not self._hung_up():  # so the group is still its own
+            with suppress(ProcessLookupError):
+                os.killpg(self._pid, signal.SIGCONT)
+
+    def _hung_up(self) -> bool:
+        """The kernel knows it before the loop does."""
+        if self.gone.is_set():
+            return True
+        poll = select.poll()
+        poll.register(self._socket, select.POLLHUP)
+        return bool(poll.poll(0))
+
+    def _send_descriptors(self, order: bytes, descriptors: Sequence[int]) -> None:
+        self._wake()
+        if not self.gone.is_set():
+            with suppress(ConnectionError):  # the keeper is gone, which the reader reports
+                socket.send_fds(self._socket, [order], descriptors)
+
     def _send(self, data: bytes = b"") -> None:
         if self.gone.is_set():
             return
+        was_waiting = bool(self._unsent)
         self._unsent += data
         try:
             self._unsent = self._unsent[self._socket.send(self._unsent) :]
@@ -167,7 +222,7 @@ class Lifeline:
             self._unsent = b""
         if self._unsent:
             self._loop.add_writer(self._socket.fileno(), self._send)
-        else:
+        elif was_waiting:
             self._loop.remove_writer(self._socket.fileno())
 
     def _on_readable(self) -> None:
@@ -188,14 +243,17 @@ class Lifeline:
 
     def _on_line(self, line: str) -> None:
         match line.split(" ", 1):
-            case ["started"]:
-                self._started = True
-                self._answered.set()
-            case ["failed", reason]:
-                self._failure = reason
-                self._answered.set()
-            case ["exited", code]:
-                self._on_exit(int(code))
+            case ["forked", pid]:
+                self._pid = int(pid)
+                self.forked.set()
+            case ["started"] if self._tenant:
+                self._tenant._on_start(None)
+            case ["failed", reason] if self._tenant:
+                self._tenant._on_start(reason)
+            case ["exited", code] if self._tenant:
+                self._tenant._on_exit(int(code))
+            case ["ready"]:
+                self._evict(True)
             case ["empty"]:
                 self._empty = True
             case ["socket"]:  # the kernel drops a descriptor for which we have no room
@@ -219,35 +277,32 @@ class Lifeline:
         self._loop.remove_reader(self._socket.fileno())
         self._loop.remove_writer(self._socket.fileno())
         self._socket.close()
-        try:
+        if self._keeper:
             self._keeper.wait()  # only its exit closes the socket, so this is brief
-            if self._marker and not self._empty:
-                markers.end_marked({self._marker})
-        finally:
-            self._on_gone()
-            self._answered.set()
-            self.gone.set()
-            while self._wishes:
-                self._grant(_failure(errno.ESRCH))
+        self.gone.set()
+        self.forked.set()
+        while self._wishes:
+            self._grant(_failure(errno.ESRCH))
+        self._evict(self._empty or self.wrapped)
+
+    def _evict(self, empty: bool) -> None:
+        tenant, self._tenant = self._tenant, None
+        if tenant:
+            tenant._on_gone(empty)
+
+
+async def outlast(*ends: asyncio.Event) -> None:
+    """Wait for all of `ends`, even if cancelled."""
+    cancelled = None
+    for end in ends:
+        while not end.is_set():
+            try:
+                await end.wait()
+            except asyncio.CancelledError as error:
+                cancelled = error
+    if cancelled:
+        raise cancelled
 
 
 def _failure(number: int) -> OSError:
     return OSError(number, os.strerror(number))
-
-
-def _request(command: Command, stdio: Sequence[int], marker: str | None, grace: float) -> bytes:
-    env = {**command.env, markers.VARIABLE: marker} if marker else command.env
-    name = command.argv[0]
-    programs = [name] if "/" in name else [os.path.join(directory, name) for directory in os.get_exec_path(env)]
-    request = marshal.dumps(
-        (
-            [os.fsencode(program) for program in programs],
-            [os.fsencode(argument) for argument in (name if command.arg0 is None else command.arg0, *command.argv[1:])],
-            {os.fsencode(key): os.fsencode(value) for key, value in env.items()},
-            os.fsencode(command.cwd.absolute()),
-            list(stdio),
-            list(command.pass_fds),
-            grace,
-        )
-    )
-    return keeper.RUN + len(request).to_bytes(4) + request

@@ -1,55 +1,72 @@
 """A running child and all that descends from it."""
 
 import asyncio
+import errno
 import os
 import signal
 import socket
 import termios
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
+
+from msgspec.structs import replace
 
 from hostler.model.errors import Misuse, SpawnFailed
 from hostler.process.command import Command
 from hostler.process.events import Closed, EventLog, Exited, ProcessEvent, Stream
-from hostler.process.lifeline import Lifeline, Prepare, Wrapper
-from hostler.process.markers import new_marker
+from hostler.process.lifeline import Lifeline, Prepare, outlast
+from hostler.process.markers import end_marked, new_marker
 from hostler.process.pipes import Sink, Source
 
 GRACE_SECONDS = 1.0
 CTRL_C, CTRL_D = b"\x03", b"\x04"
 
 
+class KeeperFailed(SpawnFailed):
+    """The keeper or its wrapper ended before it could try the command."""
+
+    output = ""
+
+
 @asynccontextmanager
 async def open_process(
     command: Command,
-    enclosure: Wrapper | str | None = None,
+    marker: str | None = None,
+    keeper: Lifeline | None = None,
     *,
     grace: float = GRACE_SECONDS,
     prepare: Prepare | None = None,
+    on_gone: Callable[[], None] | None = None,
 ) -> AsyncIterator["Process"]:
     """Run `command`. When the block ends, its tree gets SIGTERM, then SIGKILL after `grace` seconds.
 
-    `enclosure` is what holds the tree if its keeper is killed: a wrapper's namespace, or a marker to find it by.
+    `marker` finds the tree if its keeper is killed. `keeper` is an idle one, which is free again at `on_gone`.
     `prepare` runs before the child does. It may make sockets in the tree's network, and returns the environment.
     """
     if not command.argv:
         raise Misuse("The command is empty. Name a program to run.")
-    try:
-        process = Process(command, enclosure or new_marker(), grace)
-    except OSError as error:
-        raise SpawnFailed(f"Cannot start {command.argv[0]}: {error}.") from error
-    try:
-        await process._lifeline.start(prepare)
-        process._watch_outputs()  # no sooner, or output could be dropped before anyone can ask for it
-        yield process
-    finally:
-        await process.terminate()
+    async with nullcontext(keeper) if keeper else Lifeline() as lifeline:
+        try:
+            process = Process(command, marker or new_marker(), lifeline, on_gone)
+        except OSError as error:
+            raise SpawnFailed(f"Cannot start {command.argv[0]}: {error}.") from error
+        try:
+            await process._start(command, grace, prepare)
+            yield process
+        finally:
+            await process.terminate()
 
 
 class Process:
     """Made by `open_process`."""
 
-    def __init__(self, command: Command, enclosure: Wrapper | str, grace: float) -> None:
+    def __init__(self, command: Command, marker: str, lifeline: Lifeline, on_gone: Callable[[], None] | None) -> None:
+        self._lifeline = lifeline  # ours until the tree is gone, and then perhaps another's
+        self._marker = marker
+        self._tell_gone = on_gone
+        self._started = False
+        self._failure: str | None = None
+        self._answered, self._gone = asyncio.Event(), asyncio.Event()
         self._log = EventLog(self._watch_outputs)
         self._code = -signal.SIGKILL.value  # unless the keeper lives to say otherwise
         self._exited = asyncio.Event()
@@ -74,9 +91,13 @@ class Process:
                     our_end, child_end = os.pipe()
                     outputs[stream] = _closing(ours, our_end)
                     stdio.append(_closing(theirs, child_end))
-            self._lifeline = Lifeline(command, stdio, enclosure, grace, self._on_exit, self._on_gone)
+            lifeline.admit(self, [*stdio, *command.pass_fds])
             self._descriptors = ours.pop_all()
         self._sources = [Source(fd, stream, self._log, self._close_if_done) for stream, fd in outputs.items()]
+
+    @property
+    def running(self) -> bool:
+        return not self._exited.is_set()
 
     def events(self, after: int = 0) -> AsyncIterator[ProcessEvent]:
         """The events numbered above `after`, up to `Closed`.
@@ -103,9 +124,11 @@ class Process:
 
     def interrupt(self) -> None:
         """Send SIGINT to the child's group, or type Ctrl-C on its PTY."""
+        if self._exited.is_set():
+            return
         if self._pty is None:
             self._lifeline.interrupt()
-        elif not self._exited.is_set():
+        else:
             with suppress(OSError):
                 os.write(self._pty, CTRL_C)
 
@@ -123,28 +146,45 @@ class Process:
     async def terminate(self) -> bool:
         """End the tree, and say whether the child was still running. Even if cancelled, wait until it is gone."""
         was_running = not self._exited.is_set()
-        self._lifeline.cut()
-        cancelled = None
-        while not self._lifeline.gone.is_set():
-            try:
-                await self._lifeline.gone.wait()
-            except asyncio.CancelledError as error:
-                cancelled = error
-        if cancelled:
-            raise cancelled
+        if not self._gone.is_set():
+            self._lifeline.cut()
+            await outlast(self._gone)
         return was_running
 
     async def started_within(self, seconds: float) -> list[str]:
         """The names of the tree's live processes that began in the last `seconds`, or up to a clock tick earlier."""
-        return self._lifeline.started_within(seconds)
+        return [] if self._gone.is_set() else self._lifeline.started_within(seconds)
 
     async def new_socket(self, family: int) -> socket.socket:
         """A TCP socket in the tree's network, which may be one of its own. Raises `OSError`."""
+        if self._gone.is_set():
+            raise OSError(errno.ESRCH, os.strerror(errno.ESRCH))
         return await self._lifeline.new_socket(family)
+
+    async def _start(self, command: Command, grace: float, prepare: Prepare | None) -> None:
+        try:
+            command = replace(command, env=await prepare(self.new_socket)) if prepare else command
+        except Exception:
+            if not self._gone.is_set():  # or else the keeper's end is the cause
+                raise
+        self._lifeline.run(command, self._marker, grace)
+        await self._answered.wait()
+        if self._failure:
+            raise SpawnFailed(f"Cannot start {command.argv[0]}: {self._failure}.")
+        if not self._started:
+            output = self._lifeline.last_words()
+            error = KeeperFailed(f"Cannot start {command.argv[0]}: its keeper ended early ({output}).")
+            error.output = output
+            raise error
+        self._watch_outputs()  # no sooner, or output could be dropped before anyone can ask for it
 
     def _watch_outputs(self) -> None:
         for source in self._sources:
             source.watch()
+
+    def _on_start(self, failure: str | None) -> None:
+        self._started, self._failure = True, failure
+        self._answered.set()
 
     def _on_exit(self, code: int) -> None:
         for source in self._sources:
@@ -155,13 +195,21 @@ class Process:
         self._log.append(Exited(self._log.next_seq, code))
         self._close_if_done()
 
-    def _on_gone(self) -> None:
-        if not self._exited.is_set():
-            self._on_exit(self._code)
-        for source in self._sources:
-            source.flush()
-            source.end()  # even if a process outside the tree was handed the pipe
-        self._descriptors.close()
+    def _on_gone(self, empty: bool) -> None:
+        try:
+            if not empty:
+                end_marked({self._marker})
+        finally:
+            if not self._exited.is_set():
+                self._on_exit(self._code)
+            for source in self._sources:
+                source.flush()
+                source.end()  # even if a process outside the tree was handed the pipe
+            self._descriptors.close()
+            self._answered.set()
+            self._gone.set()
+            if self._tell_gone:
+                self._tell_gone()
 
     def _close_if_done(self) -> None:
         if self._exited.is_set() and not self._log.closed and all(source.ended for source in self._sources):
