@@ -6,7 +6,7 @@ from io import TextIOWrapper
 
 import click
 
-from hostler.cli.commands import branches, conversations, daemon, exec_server, requests, sandbox, setup, turns
+from hostler.cli.commands import branches, conversations, daemon, exec, exec_server, requests, sandbox, setup, turns
 from hostler.cli.commands.parameters import COMPLETE_VARIABLE
 from hostler.model.errors import Misuse
 from hostler.version import __version__
@@ -25,7 +25,7 @@ SECTIONS = {
         conversations.archive,
         conversations.rm,
     ],
-    "Work across machines": [exec_server.exec_server],
+    "Work across machines": [exec_server.exec_server, exec.exec_],
     "Set up": [setup.demo, setup.doctor, setup.agents, sandbox.sandbox, daemon.daemon, setup.completion],
 }
 
@@ -34,7 +34,7 @@ class _Sections(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{each.name:10}", each.get_short_help_str(66)) for each in commands])
+                formatter.write_dl([(f"{each.name:11}", each.get_short_help_str(65)) for each in commands])
 
 
 @click.group(

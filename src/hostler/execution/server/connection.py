@@ -82,7 +82,7 @@ class Connection:
     async def _read(self) -> None:
         task, channel = self._reader, self._channel
         while task is self._reader:
-            if not channel.writable and channel.transport.get_write_buffer_size() > limits.UNSENT_BYTES:
+            if self._peer.swamped:
                 await channel.drain()
             try:
                 message = await channel.receive()

@@ -42,14 +42,19 @@ class FileCalls:
         self._files = machine.files
         self._peer = peer
         self._handles: dict[str, _Handle] = {}
+        self._reads = asyncio.Semaphore(limits.READS)
         self._watch_id = 0
         self._watch: asyncio.TimerHandle | None = None
 
     async def read(self, params: wire.Look) -> Encoded:
-        data = await self._files(params.sandbox).read(to_path(params.path), follow=params.follow_symlinks is not False)
-        if len(data) > ON_THE_LOOP:
-            return b'{"dataBase64":"', await asyncio.to_thread(pybase64.b64encode, data), b'"}'
-        return b'{"dataBase64":"', pybase64.b64encode(data), b'"}'
+        files, path = self._files(params.sandbox), to_path(params.path)
+        async with self._reads:
+            if self._peer.swamped:
+                await self._peer.channel.drain()
+            data = await files.read(path, follow=params.follow_symlinks is not False)
+            large = len(data) > ON_THE_LOOP
+            text = await asyncio.to_thread(pybase64.b64encode, data) if large else pybase64.b64encode(data)
+        return b'{"dataBase64":"', text, b'"}'
 
     async def write(self, params: wire.WriteFile) -> wire.Body:
         path = to_path(params.path)

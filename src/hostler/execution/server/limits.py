@@ -25,6 +25,7 @@ WRITE_IDS = 4096
 # For each connection
 REQUESTS = 4096
 UNSENT_BYTES = 64 * MiB  # then no more requests are read
+READS = 16  # of whole files, which are held in memory; more wait their turn
 HANDLES = 128
 STREAMS = 128
 

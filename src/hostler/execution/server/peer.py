@@ -39,6 +39,11 @@ class Peer:
     def notify(self, params: wire.Body) -> None:
         self.channel.send(wire.notification(params))
 
+    @property
+    def swamped(self) -> bool:
+        """Whether it has so much to read that no more answers should be made for now."""
+        return not self.channel.writable and self.channel.transport.get_write_buffer_size() > limits.UNSENT_BYTES
+
     def sent(self, size: int, confirm: Confirm, seq: int) -> None:
         """Call `confirm(seq)` once what has been sent so far has arrived."""
         if not self._answers_pings:
