@@ -5,7 +5,6 @@ import shutil
 import sys
 from functools import partial
 
-import psutil
 import pytest
 
 from execution.support import program, run, succeeds, write
@@ -27,10 +26,6 @@ def patient(monkeypatch):
 def policy(tmp_path):
     guards = dict.fromkeys([tmp_path / ".git", tmp_path / "a/guarded", tmp_path / "notes.md"], Access.READ)
     return Policy({tmp_path: Access.WRITE, **guards}, hosts=())
-
-
-def helpers():
-    return [child for child in psutil.Process().children(recursive=True) if "hostler-files" in child.cmdline()]
 
 
 async def test_a_sandbox_is_kept_for_an_equal_policy_only(tmp_path, policy):
@@ -133,10 +128,10 @@ async def test_file_calls_share_one_helper_which_is_replaced_if_killed(tmp_path,
     assert trees.living() == []
     async with LocalExecutor() as executor:
         assert set(await asyncio.gather(*(executor.files(policy).read(path) for _ in range(30)))) == {b"canary"}
-        (helper,) = helpers()
+        (helper,) = [process for process in trees.living() if "hostler-files" in process.cmdline()]
+        (sandbox,) = trees.living("bwrap")
         helper.kill()
-        await trees.gone()
-        await until(lambda: not psutil.Process().children())
+        await until(lambda: not sandbox.is_running())
         assert await executor.files(policy).read(path) == b"canary"
     assert trees.living() == []
 

@@ -106,7 +106,7 @@ async def test_a_killed_keeper_takes_its_tree_along_and_is_replaced(trees):
             assert await process.wait() == -signal.SIGKILL
             await trees.sleepers(0)
         (idle := await keeper_of_next_tree(trees)).kill()
-        await until(lambda: not idle.is_running())
+        await until(lambda: not (idle.is_running() or trees.living("bwrap")))
         assert await said(trees, "echo ran") == "ran"
 
 
