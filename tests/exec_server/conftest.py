@@ -11,6 +11,11 @@ async def url(caplog):
 
 
 @pytest.fixture
-async def client(url):
+async def stranger(url):
     async with websocket(url) as client:
-        yield await client.greet()
+        yield client
+
+
+@pytest.fixture
+async def client(stranger):
+    return await stranger.greet()

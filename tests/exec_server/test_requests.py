@@ -3,14 +3,17 @@
 import asyncio
 import json
 import signal
+import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 from aiohttp import web
 
 from exec_server.support import embedded, encoded, starting, unix, websocket, workspace_write
+from hostler.execution import Access, Policy, codex_policy, pool
 from hostler.execution.server import limits
-from support import processes, until
+from support import PATIENCE, processes, until
 
 
 async def test_many_starts_at_once_each_give_an_answer_and_then_their_events_in_order(client):
@@ -94,6 +97,27 @@ async def test_a_refusal_by_the_sandbox_is_flagged_and_a_missing_program_fails_t
         assert (await client.refusal(call)).data == {"kind": kind}
 
 
+async def test_offline_commands_share_a_sandbox_unless_our_client_wants_to_hear_of_refused_hosts(
+    url, client, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(pool, "IDLE_SECONDS", PATIENCE)
+    sandbox = workspace_write(tmp_path)
+    sandbox["permissions"]["network"] = "restricted"
+    pids = []
+    for id in "abc":  # a new sandbox counts its processes from the start
+        pids.append((await client.run(id, "echo $$", sandbox=sandbox))[0])
+    assert len(set(pids)) > 1
+
+    exact = codex_policy.from_policy(Policy({Path(sys.prefix): Access.READ}, hosts=()), tmp_path, exact=True)
+    fetch = [sys.executable, "-c", "import urllib.request as r; r.urlopen('http://refused.invalid')"]
+    async with websocket(url) as ours:
+        await ours.greet(hostler=True)
+        await ours.run("p", "", argv=fetch, sandbox=exact)
+        assert [event["host"] for event in await ours.until(lambda: ours.events("p", "process/refused"))] == [
+            "refused.invalid"
+        ]
+
+
 async def test_finished_processes_make_room_and_running_ones_do_not(client, monkeypatch):
     monkeypatch.setattr(limits, "PROCESSES", 2)
     await client.start("a", "exec sleep 908")
@@ -106,8 +130,10 @@ async def test_finished_processes_make_room_and_running_ones_do_not(client, monk
     assert await client.code("process/read", processId="a") == -32600
 
 
-async def test_a_finished_process_is_forgotten_after_a_while(client, monkeypatch):
+async def test_a_finished_process_is_forgotten_after_a_while(stranger, monkeypatch):
     monkeypatch.setattr(limits, "FINISHED_SECONDS", 0.01)
+    monkeypatch.setattr(limits, "HEARTBEAT_SECONDS", 0.01)
+    client = await stranger.greet()
     await client.run("p", "true")
     while (await client.call("process/write", processId="p", chunk="", writeId="w"))["status"] == "stdinClosed":
         await asyncio.sleep(0.01)

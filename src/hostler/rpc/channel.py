@@ -1,8 +1,10 @@
 """Whole messages over a socket, with back-pressure both ways and pings that tell what has arrived."""
 
 import asyncio
+import socket
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 from typing import cast
 
@@ -11,6 +13,7 @@ from hostler.rpc.framing import CLOSE, PING, PONG, Control, Framing, Oversized
 
 READ_AHEAD = WRITE_AHEAD = 2**18
 MAX_HEAD = 2**14
+QUICK_ACK = getattr(socket, "TCP_QUICKACK", 0)
 NORMAL, PROTOCOL_ERROR = (1000).to_bytes(2), (1002).to_bytes(2)
 
 
@@ -69,6 +72,15 @@ class Channel(asyncio.Protocol):
     def silence(self) -> float:
         """For how many seconds a ping has been out with nothing at all heard since."""
         return monotonic() - self._unanswered_since if self._unanswered_since else 0.0
+
+    def hurry(self) -> None:
+        """Call it when no answer is about to carry TCP's acknowledgement, which is otherwise put off for 40 ms.
+
+        A peer that leaves Nagle's algorithm on, as Codex does, sends nothing more until then.
+        """
+        if QUICK_ACK and not self.transport.is_closing():
+            with suppress(OSError):  # it may not be TCP
+                self.transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, QUICK_ACK, 1)
 
     def upgrade(self, framing: Framing) -> None:
         self._framing = framing
@@ -149,6 +161,7 @@ class Channel(asyncio.Protocol):
         elif control.opcode == PING:  # the latest answers for all, so a peer that does not read cannot grow the buffer
             self._owed_pong = control.payload
         elif self.on_pong and control.payload.isdigit():
+            self.hurry()
             self.on_pong(int(control.payload))
 
     def _control(self, opcode: int, payload: bytes) -> None:

@@ -75,6 +75,7 @@ class Connection:
 
     def _start_reader(self) -> None:
         if not self._read_all.is_set():
+            self._channel.hurry()
             self._reader = self._loop.create_task(self._read())
             self._tasks.add(self._reader)
             self._reader.add_done_callback(self._tasks.discard)
@@ -140,6 +141,7 @@ class Connection:
 
     def _on_notification(self, method: str) -> None:
         """One that we do not know asks for no answer, and gets none."""
+        self._channel.hurry()
         if method != "initialized":
             return
         if not (session := self._session):

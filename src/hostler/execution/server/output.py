@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from hostler.execution import wire
 from hostler.execution.server import limits
-from hostler.execution.server.peer import Peer
+from hostler.execution.server.peer import PING_BYTES, Peer
 from hostler.model.errors import InvalidState
 from hostler.process import Closed, Exited, Gap, Output, ProcessEvent
 from hostler.process.events import EVENT_BYTES
@@ -168,9 +168,9 @@ class Outbox:
                 peer.notify(self._exit)
             else:
                 peer.notify(wire.ProcessClosed(self._id, self._sent))
+                # Until this is confirmed, the process keeps its place. But a pong can delay Codex's next request.
+                size = PING_BYTES if peer.ours else PING_BYTES // 64
             peer.sent(size, self._confirm, self._sent)
-            if isinstance(event, Closed):
-                peer.ping()  # so that the process can soon be forgotten
 
     def _caught_up(self, peer: Peer) -> None:
         if peer is self._peer:

@@ -71,7 +71,9 @@ class Session:
         )
         policy = self._machine.policy(params.sandbox, command.env)
         outbox = Outbox(id, self.peer, tty=params.tty, sandboxed=policy is not None)
-        spawn = self._machine.executor.spawn(command, policy, outbox.refuse)
+        # To hear of refusals takes a proxy, and so a new sandbox for each command.
+        listens = self.peer and self.peer.ours and params.tell_refusals
+        spawn = self._machine.executor.spawn(command, policy, outbox.refuse if listens else None)
         self._jobs[id] = job = Job(spawn, outbox, partial(self._on_finished, id))
         self._on_task(job.task)
         if not await job.child():

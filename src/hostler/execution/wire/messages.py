@@ -108,6 +108,7 @@ class Start(Sparse):
     enforce_managed_network: bool | None = None
     size: tuple[Cells, Cells] | None = None  # ours: the PTY's rows and columns
     umask: Annotated[int, Meta(ge=-1, le=0o777)] = -1  # ours
+    tell_refusals: bool = True  # ours: `process/refused` is wanted
 
 
 class Started(Body):
