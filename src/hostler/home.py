@@ -34,6 +34,7 @@ class Home:
         self.exchange = os.path.join(self.path, "exchange")
         self.neutral = os.path.join(self.path, "neutral")
         self.markers = os.path.join(self.path, "markers")
+        self.remote = os.path.join(self.path, "remote")
         self.given_socket = None if path else os.environ.get(SOCKET)
 
     def create(self) -> None:

@@ -72,23 +72,8 @@ async def _local_socket(family: int) -> socket.socket:
     return socket.socket(family)
 
 
-class Driver(ABC):
-    """Speaks to one agent process. If that process exits, the host cancels whichever call is under way."""
-
-    def __init__(self, launch: Launch, write: Callable[[bytes], None], emit: Emit) -> None:
-        self.launch = launch
-        self.write = write  # to the agent's stdin
-        self.emit = emit
-        # Makes a TCP socket in the agent's network. The host sets it at the spawn, as that may be one of its own.
-        self.new_socket: Callable[[int], Awaitable[socket.socket]] = _local_socket
-
-    @abstractmethod
-    def invocation(self) -> Invocation:
-        """Called once, before the spawn. It may make the directories that the agent needs."""
-
-    @abstractmethod
-    def receive(self, line: bytes) -> None:
-        """One line of stdout. The host logs a line that raises, such as a launcher's banner, and goes on."""
+class Controls(ABC):
+    """What the host asks of a live agent. If its process exits, the host cancels whichever call is under way."""
 
     @abstractmethod
     async def start(self) -> str:
@@ -142,7 +127,7 @@ class Driver(ABC):
         """`archive`: on a sessionless process. A session that is gone, or is so already, is no error."""
         raise _lacking("archive")
 
-    def adopt(self, subagent: str, emit: Emit) -> "Driver":
+    def adopt(self, subagent: str, emit: Emit) -> "Controls":
         """`adopt`: a second driver on this process, for which that subagent is the session.
 
         The host calls its `start`, which emits `Woke` if the subagent is busy, then `prompt`, `steer`, `abort` and
@@ -150,16 +135,35 @@ class Driver(ABC):
         """
         raise _lacking("adopt")
 
+    async def close(self) -> None:
+        """Last words before the process is ended, such as deleting a session that is not persistent."""
+        return
+
+
+class Driver(Controls):
+    """Speaks to one agent process, on that process's machine."""
+
+    def __init__(self, launch: Launch, write: Callable[[bytes], None], emit: Emit) -> None:
+        self.launch = launch
+        self.write = write  # to the agent's stdin
+        self.emit = emit
+        # Makes a TCP socket in the agent's network. The host sets it at the spawn, as that may be one of its own.
+        self.new_socket: Callable[[int], Awaitable[socket.socket]] = _local_socket
+
+    @abstractmethod
+    def invocation(self) -> Invocation:
+        """Called once, before the spawn. It may make the directories that the agent needs."""
+
+    @abstractmethod
+    def receive(self, line: bytes) -> None:
+        """One line of stdout. The host logs a line that raises, such as a launcher's banner, and goes on."""
+
     def starting(self) -> AbstractAsyncContextManager[None]:
         """Held from before the spawn until `start` has ended, for an agent whose starts must not overlap."""
         return nullcontext()
 
     async def watch(self) -> None:
         """Runs beside the process, for an agent with a second channel. If it raises, the process is ended."""
-        return
-
-    async def close(self) -> None:
-        """Last words before the process is ended, such as deleting a session that is not persistent."""
         return
 
 

@@ -10,7 +10,7 @@ from hostler.model.details import Questions, ToolDetail
 from hostler.model.events import Failure, Spend
 
 
-class Asked(Struct, frozen=True):
+class Asked(Struct, frozen=True, tag=True):
     """The agent waits for a reply under `key`. A subagent's request may outlive the turn."""
 
     key: str
@@ -20,13 +20,13 @@ class Asked(Struct, frozen=True):
     subagent: str | None = None
 
 
-class Withdrawn(Struct, frozen=True):
+class Withdrawn(Struct, frozen=True, tag=True):
     """The agent no longer waits for a reply under `key`."""
 
     key: str
 
 
-class Spent(Struct, frozen=True):
+class Spent(Struct, frozen=True, tag=True):
     """Spending since the last `Spent`. A context figure of `None` leaves the last one standing."""
 
     usage: Spend
@@ -34,11 +34,11 @@ class Spent(Struct, frozen=True):
     context_max: int | None = None
 
 
-class Woke(Struct, frozen=True):
+class Woke(Struct, frozen=True, tag=True):
     """The agent began to work with no prompt. A prompt that arrives meanwhile shares the one `Finished`."""
 
 
-class Finished(Struct, frozen=True):
+class Finished(Struct, frozen=True, tag=True):
     """The agent is ready for the next prompt. It comes once for each run, after all of that run's output."""
 
     status: Literal["completed", "failed", "stopped"]
@@ -46,13 +46,13 @@ class Finished(Struct, frozen=True):
     anchor: str | None = None  # where the native transcript now ends, in whatever form a fork needs
 
 
-class Background(Struct, frozen=True):
+class Background(Struct, frozen=True, tag=True):
     """Whether commands or subagents go on between turns. While they do, the process is not released."""
 
     active: bool
 
 
-class Recalled(Struct, frozen=True):
+class Recalled(Struct, frozen=True, tag=True):
     """What a history says of its session. Later ones override earlier ones, field by field."""
 
     title: str | None = None

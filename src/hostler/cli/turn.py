@@ -64,7 +64,10 @@ def sequel(home: Home, ended: events.TurnEnded) -> events.Notice | None:
 
 def introduce(screen: Screen, info: ConversationInfo) -> None:
     unusual = [f"sandbox {info.sandbox}"] if info.sandbox != Settings().sandbox else []
-    screen.say(" · ".join(filter(None, (info.id, info.agent, info.model, wording.tilde(info.cwd), *unusual))), "dim")
+    screen.say(
+        " · ".join(filter(None, (info.id, info.agent, info.model, wording.workspace(info.cwd, info.on), *unusual))),
+        "dim",
+    )
 
 
 def progress_screen() -> Screen:

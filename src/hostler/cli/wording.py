@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from hostler.model import details
 from hostler.model.events import Spend
 from hostler.model.services import ServiceInfo
+from hostler.model.targets import place
 from hostler.protocol import DaemonInfo
 
 _VERBS = {
@@ -37,6 +38,10 @@ def _within(directory: str, path: str) -> str:
 def tilde(path: str) -> str:
     home = os.path.expanduser("~")
     return "~" + path.removeprefix(home) if (path + os.sep).startswith(home + os.sep) else path
+
+
+def workspace(path: str, on: str | None) -> str:
+    return place(path, on) if on else tilde(path)
 
 
 def spend(usage: Spend) -> list[str]:

@@ -197,5 +197,5 @@ class Conversation:
 
     async def remove(self) -> None:
         """Close it and delete its history. The workspace and the agent's own transcript stay."""
-        await self._link.call(ops.Remove(self.id))
+        await self._link.call(ops.Remove(self.id, environment()))
         self._link.cancel(self.id)

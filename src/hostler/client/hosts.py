@@ -1,6 +1,7 @@
 """The ways in: `Host`, `connect` and `run`."""
 
 import asyncio
+import os
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, suppress
 from datetime import date
@@ -19,6 +20,7 @@ from hostler.model.catalog import Offer
 from hostler.model.errors import Misuse, RequestNotOpen, TurnFailed, Unsupported
 from hostler.model.events import RequestOpened, TurnEnded
 from hostler.model.settings import Sandbox
+from hostler.model.targets import target_of
 from hostler.model.views import ConversationInfo, RequestInfo, UsageRow
 
 
@@ -41,9 +43,16 @@ class Host:
     async def __aexit__(self, *error: object) -> None:
         await self._stack.aclose()
 
-    async def workspace(self, path: StrPath = ".", *, worktree: bool = False) -> Workspace:
+    async def workspace(
+        self, path: StrPath = ".", *, worktree: bool = False, on: str | None = None, token_file: StrPath | None = None
+    ) -> Workspace:
+        """With `on`, the URL or command of an execution server, the workspace and its agents are on that machine."""
         if worktree:
             raise Unsupported("hostler does not make worktrees. Make one with `git worktree add`, and pass its path.")
+        if target := target_of(on, token_file):
+            return Workspace(
+                self._link, await self._link.call(ops.OpenWorkspace(os.fspath(path), target, environment())), target
+            )
         return Workspace(self._link, await self._link.call(ops.OpenWorkspace(absolute(path))))
 
     async def conversation(self, id: str, *, tools: Sequence[Function] = ()) -> Conversation:
@@ -111,6 +120,8 @@ def run(
     *,
     agent: str | None = None,
     cwd: StrPath = ".",
+    on: str | None = None,
+    token_file: StrPath | None = None,
     attachments: Attachments = (),
     output: Any = None,
     **options: Unpack[Options],
@@ -122,7 +133,7 @@ def run(
 
     async def converse() -> TurnEnded:
         async with _UnstoredHost() as host:
-            workspace = await host.workspace(cwd)
+            workspace = await host.workspace(cwd, on=on, token_file=token_file)
             conversation = await workspace.conversation(agent, **options)
             turn = await conversation.send(prompt, attachments=attachments, output=output)
             while True:

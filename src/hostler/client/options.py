@@ -34,8 +34,8 @@ class Options(TypedDict, total=False):
     on_usage_limit: str | None
 
 
-def settings_of(agent: str | None, options: Options) -> tuple[Settings, list[Tool]]:
-    """The host checks the values."""
+def settings_of(agent: str | None, options: Options, *, here: bool) -> tuple[Settings, list[Tool]]:
+    """The host checks the values. Paths that are not `here` are left for their own machine to read."""
     if unknown := options.keys() - Options.__annotations__.keys():
         raise Misuse(f"There is no setting {min(unknown)!r}. Choose from {', '.join(Options.__annotations__)}.")
     tools = [Tool(function) for function in options.get("tools") or ()]
@@ -44,7 +44,7 @@ def settings_of(agent: str | None, options: Options) -> tuple[Settings, list[Too
         for name, value in options.items()
         if value is not None
     }
-    if isinstance(rules := given.get("sandbox_rules", SandboxRules()), SandboxRules):
+    if here and isinstance(rules := given.get("sandbox_rules", SandboxRules()), SandboxRules):
         given["sandbox_rules"] = located(rules)
     given["tools"] = tuple(tool.spec for tool in tools)
     return Settings(agent=agent, **given), tools

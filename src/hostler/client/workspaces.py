@@ -12,11 +12,13 @@ from hostler.client.links import Link
 from hostler.client.options import Options, settings_of
 from hostler.model.catalog import NativeSession, Offer
 from hostler.model.settings import Sandbox
+from hostler.model.targets import Target
 from hostler.model.views import WorkspaceInfo
 
 
 class Workspace:
-    def __init__(self, link: Link, info: WorkspaceInfo) -> None:
+    def __init__(self, link: Link, info: WorkspaceInfo, on: Target | None = None) -> None:
+        self._on = on
         self._link = link
         self.info = info
 
@@ -26,23 +28,26 @@ class Workspace:
 
     async def conversation(self, agent: str | None = None, **options: Unpack[Options]) -> Conversation:
         """Begin a conversation. Its agent starts with the first prompt."""
-        settings, tools = settings_of(agent, options)
-        return await Conversation._open(self._link, ops.Create(self.info.path, settings, environment()), tools)
+        settings, tools = settings_of(agent, options, here=not self._on)
+        return await Conversation._open(
+            self._link, ops.Create(self.info.path, settings, environment(), self._on), tools
+        )
 
     async def offer(self, agent: str | None = None, *, sandbox: Sandbox = "workspace") -> Offer:
         """The agent's models, modes and features here."""
-        return await self._link.call(ops.ReadOffer(agent, self.info.path, sandbox, environment()))
+        return await self._link.call(ops.ReadOffer(agent, self.info.path, sandbox, environment(), self._on))
 
     async def sessions(
         self, agent: str | None = None, *, limit: int = 20, sandbox: Sandbox = "workspace"
     ) -> list[NativeSession]:
         """The sessions begun here in the agent's own terminal, newest first."""
-        return await self._link.call(ops.ListSessions(self.info.path, agent, limit, sandbox, environment()))
+        return await self._link.call(ops.ListSessions(self.info.path, agent, limit, sandbox, environment(), self._on))
 
     async def import_session(self, agent: str, session: str, **options: Unpack[Options]) -> Conversation:
         """One of `sessions` as a conversation, with its history."""
-        settings, tools = settings_of(agent, options)
-        return await Conversation._open(self._link, ops.Import(self.info.path, session, settings, environment()), tools)
+        settings, tools = settings_of(agent, options, here=not self._on)
+        operation = ops.Import(self.info.path, session, settings, environment(), self._on)
+        return await Conversation._open(self._link, operation, tools)
 
     async def update(self, *, name: str | None = None, path: StrPath | None = None) -> None:
         """Raises `InvalidState` if it has been updated meanwhile, or for a new `path` if it has conversations."""

@@ -30,6 +30,8 @@ def permitted(core: Core, grant: Grant, operation: ops.Operation[Any]) -> ops.Op
     if not grant.covers(needed):
         method = ops.method_of(type(operation))
         raise NotAllowed(f"{method} needs the scope `{needed}`, and this token has `{grant.scope}`.")
+    if getattr(operation, "on", None):
+        raise NotAllowed("No token may name a target, since that can be a command. Begin the conversation without one.")
     if hasattr(operation, "environment"):  # a PATH or LD_PRELOAD would choose the program that starts the sandbox
         operation = replace(operation, environment=None)
     return _confined(core, grant, operation) if needed == "converse" and grant.scope != "admin" else operation
@@ -66,6 +68,8 @@ def _confined(core: Core, grant: Grant, operation: ops.Operation[Any]) -> ops.Op
 
 
 def _check_conversation(grant: Grant, record: Record) -> None:
+    if record.on:
+        raise NotAllowed(f"{record.id} is on another machine, so it needs the scope `admin`.")
     _check_place(grant, record.root)
     _check_settings(record.settings)
 

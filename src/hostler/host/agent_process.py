@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 
+from hostler.agents.base import Driver
 from hostler.agents.signals import Emit
 from hostler.host.handle import Handle, log
 from hostler.host.launcher import TEMPORARY_CACHE, Recipe, make_directory
-from hostler.model.errors import AgentExited, HostlerError, StdinClosed
+from hostler.host.planted import Watch
+from hostler.model.errors import AgentExited, HostlerError, StdinClosed, describe_exit
 from hostler.model.events import Notice
 from hostler.model.hosts import refusal
 from hostler.process import Exited, Output
@@ -18,15 +20,19 @@ RIVAL_SECONDS = 0.1  # how long an exit and a driver's own error wait for each o
 
 
 class AgentProcess(Handle):
+    driver: Driver
+
     def __init__(
         self,
         recipe: Recipe,
-        emit: Emit = lambda signals: None,
-        on_end: Callable[[HostlerError], None] = lambda error: None,
+        emit: Emit,
+        on_end: Callable[[HostlerError], None],
         beside: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
     ) -> None:
         """`beside` is open for as long as the process lives."""
-        super().__init__(recipe, emit, on_end)
+        super().__init__(recipe.launch.settings, recipe.idle_seconds, emit, on_end)
+        self.recipe = recipe
+        self.forked = recipe.launch.fork is not None
         self._title = recipe.profile.agent.title
         self.driver = recipe.profile.agent.driver(recipe.launch, self._write, self._emit)
         if recipe.launch.cache and recipe.launch.cache != TEMPORARY_CACHE:
@@ -35,8 +41,13 @@ class AgentProcess(Handle):
         self._fingerprint = self._policy and self._policy.fingerprint()
         self.life = asyncio.create_task(self._live(beside))
 
-    def sandbox_holds(self) -> bool:
+    async def is_confined(self) -> bool:
         return not self._policy or self._policy.fingerprint() == self._fingerprint
+
+    async def planted(self, watch: Watch) -> list[Notice]:
+        return await asyncio.to_thread(
+            watch.check, self.recipe.policy, await self.is_confined(), self.recipe.launch.env
+        )
 
     async def has_commands_younger_than(self, seconds: float) -> bool:
         names = [] if self.error else await self._process.started_within(seconds)
@@ -83,7 +94,9 @@ class AgentProcess(Handle):
                 case Exited(_, code):
                     if self.session is None:
                         await asyncio.sleep(RIVAL_SECONDS)
-                    raise _exit_error(self._title, code, stderr)
+                    error = AgentExited(describe_exit(self._title, code, stderr, "The next prompt starts it again."))
+                    error.exit_code = code
+                    raise error
 
     def _receive(self, line: bytes) -> None:
         try:
@@ -97,11 +110,3 @@ class AgentProcess(Handle):
     def _write(self, data: bytes) -> None:
         with suppress(StdinClosed):  # its exit follows, and says more
             self._process.write(data)
-
-
-def _exit_error(title: str, code: int, stderr: bytes) -> AgentExited:
-    how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-    said = stderr.decode(errors="replace").strip()
-    error = AgentExited(f"{title} {how}." + (f" It said:\n{said}" if said else " The next prompt starts it again."))
-    error.exit_code = code
-    return error

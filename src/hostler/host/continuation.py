@@ -12,6 +12,7 @@ from hostler.host.turn import Turn
 from hostler.model.errors import HostlerError
 from hostler.model.events import Failure, Notice
 from hostler.model.prompts import Prompt
+from hostler.model.settings import Settings
 from hostler.store import Queued, Record
 
 WAIT = "wait"
@@ -20,10 +21,15 @@ RETRY_SECONDS = 900  # where the agent names no reset, or the one that it named 
 _GO_ON = "A usage limit cut the last turn short. Go on with its task from where it stopped."
 
 
+def for_agent(settings: Settings, agent: str) -> Settings:
+    """Models and modes are each agent's own."""
+    return replace(settings, agent=agent.lower(), model=None, mode=None, effort=None)
+
+
 def hand_over(launcher: Launcher, record: Record, agent: str, caller: Env | None) -> None:
-    """Give the conversation to `agent`, or raise and change nothing. Models and modes are each agent's own."""
-    other = replace(record, settings=replace(record.settings, agent=agent, model=None, mode=None, effort=None))
-    launcher.bind(other, caller)
+    """Give the conversation to `agent`, or raise and change nothing."""
+    other = replace(record, settings=for_agent(record.settings, agent))
+    launcher.settle(other, caller)
     record.settings, record.message_prefix, record.login = other.settings, other.message_prefix, other.login
     record.session = record.position = None
 

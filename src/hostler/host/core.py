@@ -5,6 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
+
+from hostler.agents.base import Env
 from hostler.execution import LocalExecutor
 from hostler.host.conversation import Conversation
 from hostler.host.launcher import Launcher
@@ -14,6 +17,7 @@ from hostler.host.workspaces import Workspaces
 from hostler.model.errors import Closed, NotFound
 from hostler.model.ids import complete
 from hostler.model.settings import Settings
+from hostler.model.targets import Target
 from hostler.model.views import ConversationInfo
 from hostler.store import Record, Store
 
@@ -73,10 +77,19 @@ class Core:
         time = now()
         return Record(id=name, workspace=workspace, cwd=cwd, root=root, settings=settings, created=time, updated=time)
 
-    async def record_in(self, cwd: str, settings: Settings) -> Record:
+    async def record_in(self, cwd: str, settings: Settings, on: Target | None, caller: Env | None) -> Record:
         """A new record, not yet stored, in the workspace at `cwd`."""
-        workspace = await self.workspaces.open(cwd)
-        return self.new_record(workspace.path, workspace.identity, settings, workspace.id)
+        if not on:
+            workspace = await self.workspaces.open(cwd)
+            return self.new_record(workspace.path, workspace.identity, settings, workspace.id)
+        from hostler.host.remote.errands import survey
+
+        found = await survey(on, caller, cwd, settings)
+        workspace = self.workspaces.admit(found.path, found.identity, on.address)
+        settings = replace(settings, agent=found.agents[0].name, sandbox_rules=found.rules)
+        record = self.new_record(workspace.path, workspace.identity, settings, workspace.id)
+        record.on, record.agents_there = on, {agent.name: agent for agent in found.agents}
+        return record
 
     def info(self, record: Record, last_seq: int, terminal: str | None = None) -> ConversationInfo:
         conversation = self._loaded.get(record.id)
@@ -84,6 +97,7 @@ class Core:
             id=record.id,
             agent=record.agent,
             cwd=record.cwd,
+            on=record.address,
             title=record.title,
             state=conversation.state if conversation else "idle",
             turns=record.turns,
@@ -94,6 +108,7 @@ class Core:
             effort=record.settings.effort,
             approve=record.settings.approve,
             sandbox=record.settings.sandbox,
+            sandbox_rules=record.settings.sandbox_rules,
             turn_limits=record.settings.turn_limits,
             limits=record.settings.limits,
             login=record.login,

@@ -1,6 +1,6 @@
 """The reasons that the host itself gives for a turn's end."""
 
-from hostler.model.errors import AgentExited, Closed, HostlerError
+from hostler.model.errors import AgentExited, Closed, HostlerError, from_code
 from hostler.model.events import Failure
 
 INTERRUPTED = Failure("interrupted", "The host went down during this turn. Send a prompt to go on.")
@@ -10,3 +10,10 @@ CLOSED = Failure(Closed.code, "The conversation was closed before this prompt wa
 
 def failure_of(error: HostlerError) -> Failure:
     return Failure(error.code, str(error), error.exit_code if isinstance(error, AgentExited) else None)
+
+
+def error_of(failure: Failure) -> HostlerError:
+    error = from_code(failure.code, failure.message)
+    if isinstance(error, AgentExited):
+        error.exit_code = failure.exit_code
+    return error

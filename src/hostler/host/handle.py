@@ -1,4 +1,4 @@
-"""What a conversation holds of a live agent: a process of its own, or a place in its parent's."""
+"""What a conversation holds of a live agent: a process of its own, here or elsewhere, or a place in its parent's."""
 
 import asyncio
 import logging
@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from hostler.agents.base import Driver, step
+from hostler.agents.base import Controls, step
 from hostler.agents.signals import Emit
-from hostler.host.launcher import Recipe
+from hostler.host.planted import Watch
 from hostler.model.errors import AgentFailed, Closed, HostlerError
+from hostler.model.events import Notice
 from hostler.model.prompts import Reply
 from hostler.model.settings import Settings
 
@@ -25,12 +26,15 @@ FAREWELL_SECONDS = 0.5
 class Handle(ABC):
     """`on_end` is called once, as soon as the agent is of no more use. Nothing is emitted after it."""
 
-    driver: Driver
+    driver: Controls
+    forked = False  # its session began as a copy of another, so it knows the history
     life: asyncio.Task[None]
 
-    def __init__(self, recipe: Recipe, emit: Emit, on_end: Callable[[HostlerError], None]) -> None:
-        self.recipe = recipe
-        self.settings = recipe.launch.settings  # as the agent has them now
+    def __init__(
+        self, settings: Settings, idle_seconds: float, emit: Emit, on_end: Callable[[HostlerError], None]
+    ) -> None:
+        self.settings = settings  # as the agent has them now
+        self.idle_seconds = idle_seconds
         self.session: str | None = None  # set once it is ready
         self.error: HostlerError | None = None  # set once it has ended
         self.guests: set[Handle] = set()
@@ -45,11 +49,15 @@ class Handle(ABC):
         self._on_purpose = False
 
     @abstractmethod
-    def sandbox_holds(self) -> bool:
+    async def is_confined(self) -> bool:
         """A guarded file that was replaced since the spawn is no longer guarded."""
 
     @abstractmethod
     async def has_commands_younger_than(self, seconds: float) -> bool: ...
+
+    @abstractmethod
+    async def planted(self, watch: Watch) -> list[Notice]:
+        """What it has left in the workspace since the last look. It may have ended by now."""
 
     async def ready(self) -> None:
         await self._settled.wait()
@@ -87,7 +95,7 @@ class Handle(ABC):
         if self._idle_timer:
             self._idle_timer.cancel()
         if idle and not (self.error or self.guests):
-            self._idle_timer = asyncio.get_running_loop().call_later(self.recipe.idle_seconds, self.begin_end)
+            self._idle_timer = asyncio.get_running_loop().call_later(self.idle_seconds, self.begin_end)
 
     def reply(self, key: str, reply: Reply) -> None:
         self._run(self.driver.reply(key, reply))
@@ -174,15 +182,18 @@ class Guest(Handle):
     """An adopted subagent. If it has to be ended by force, so is the process that runs it."""
 
     def __init__(self, host: Handle, subagent: str, emit: Emit, on_end: Callable[[HostlerError], None]) -> None:
-        super().__init__(host.recipe, emit, on_end)
+        super().__init__(host.settings, host.idle_seconds, emit, on_end)
         self._host = host
         self.driver = host.driver.adopt(subagent, self._emit)
         self.life = asyncio.create_task(self._live())
         self.life.add_done_callback(lambda _: host.guests.discard(self))
         host.guests.add(self)
 
-    def sandbox_holds(self) -> bool:
-        return self._host.sandbox_holds()
+    async def is_confined(self) -> bool:
+        return await self._host.is_confined()
+
+    async def planted(self, watch: Watch) -> list[Notice]:
+        return await self._host.planted(watch)
 
     async def has_commands_younger_than(self, seconds: float) -> bool:
         return await self._host.has_commands_younger_than(seconds)

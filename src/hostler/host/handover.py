@@ -25,7 +25,13 @@ def message_for(record: Record, prompt: Prompt) -> UserMessage:
     return UserMessage(record.message_prefix + str(uuid.uuid4()), prompt.text, prompt.attachments, prompt.message_id)
 
 
-def as_told(message: UserMessage, prompt: Prompt, exchange: Path) -> UserMessage:
+def as_told(message: UserMessage, prompt: Prompt, exchange: Path | None) -> UserMessage:
+    """Without an `exchange`, the agent is on another machine, whose relay saves the files."""
+    message = with_files_saved(message, exchange) if exchange else message
+    return message if prompt.output is None else replace(message, text=message.text + request_for(prompt.output))
+
+
+def with_files_saved(message: UserMessage, exchange: Path) -> UserMessage:
     """A file that is large or not text is saved where the agent can read it, and named instead."""
     text, attachments = message.text, []
     for each in message.attachments:
@@ -33,7 +39,6 @@ def as_told(message: UserMessage, prompt: Prompt, exchange: Path) -> UserMessage
             text += f"\n\nThe attached file {each.name!r} is at {_save(each, exchange)}"
         else:
             attachments.append(each)
-    text += request_for(prompt.output) if prompt.output is not None else ""
     return replace(message, text=text, attachments=tuple[Attachment, ...](attachments))
 
 

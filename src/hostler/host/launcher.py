@@ -19,7 +19,7 @@ from hostler.home import UMASK, Home
 from hostler.host import tools
 from hostler.host.sandbox import TEMPORARY_CACHE as TEMPORARY_CACHE
 from hostler.host.sandbox import ConfiguredPolicy, Sandbox, configured_state, enclosing_variables, state_of
-from hostler.model.catalog import Feature
+from hostler.model.catalog import AgentFacts, Feature
 from hostler.model.errors import Misuse, SpawnFailed, Unsupported
 from hostler.model.settings import TOOL_SERVER
 from hostler.process import Command
@@ -48,23 +48,33 @@ class Launcher(Struct, frozen=True):
     home: Home
     markers: Path | None  # where trees are recorded, for the sweep after a crash
     exchanges: Path
+    caches: Path | None = None  # in place of the home's
 
     def catalog(self) -> Catalog:
         return Catalog(self.home, load_config(self.home))
 
+    def facts(self, record: Record) -> AgentFacts:
+        if record.on:
+            return record.agents_there[record.agent]
+        return _facts_of(self.catalog().profile(record.agent), record.login)
+
     def require(self, record: Record, feature: Feature) -> None:
-        require(self.catalog().profile(record.agent), feature)
+        _require(self.facts(record), feature)
 
     def check_features(self, record: Record) -> None:
-        _check_features(self.catalog().profile(record.agent), record)
+        _check_features(self.facts(record), record)
 
     def check_paths(self, record: Record, caller: Env | None) -> None:
-        if record.settings.sandbox != "off":
+        if record.settings.sandbox != "off" and not record.on:
             caller = base_environment(os.environ if caller is None else caller)
             Sandbox(self.catalog(), Path(record.root), record.settings, caller).check_paths()
 
     def settle(self, record: Record, caller: Env | None) -> None:
         """Settle which agent `record` has. Raises, with the next step, for whatever would keep it from starting."""
+        if record.on:  # that machine has checked the rest
+            facts = self.facts(record)
+            record.message_prefix, record.login = facts.message_prefix, facts.login
+            return
         *_, sandbox, _ = self._choose(record, caller)
         if record.settings.sandbox != "off":
             sandbox.check()
@@ -77,7 +87,7 @@ class Launcher(Struct, frozen=True):
             raise Misuse(f"The workspace {record.root} is gone. Put it back, or start a new conversation.")
         profile = catalog.choose(record.settings.agent, caller)
         settings = record.settings = replace(record.settings, agent=profile.name)
-        _check_features(profile, record)
+        _check_features(_facts_of(profile, None), record)
         program = catalog.locate(profile, {**caller, **configured_variables(profile, caller)})
         env, login = agent_environment(profile, caller, settings, enclosing_variables(catalog, profile))
         sandbox = Sandbox(catalog, Path(record.root), settings, {**caller, "PATH": program.path})
@@ -89,7 +99,7 @@ class Launcher(Struct, frozen=True):
         record.message_prefix, record.login = profile.agent.message_prefix, login.kind
         return profile, program, {**env, "PATH": program.path}, login, sandbox, executor
 
-    def bind(self, record: Record, caller: Env | None) -> Recipe:
+    def bind(self, record: Record, caller: Env | None, *, sessionless: bool = False) -> Recipe:
         """Like `settle`, for an agent that is to start now."""
         profile, program, env, login, sandbox, executor = self._choose(record, caller)
         catalog, settings, caller = sandbox.catalog, sandbox.settings, sandbox.caller
@@ -113,13 +123,21 @@ class Launcher(Struct, frozen=True):
             settings = replace(settings, mcp_servers={**settings.mcp_servers, TOOL_SERVER: bridge})
         session = record.session if settings.persistent else None
         launch = Launch(
-            cwd=Path(record.root), env=env, settings=settings, session=session, cache=cache, fork=_fork(profile, record)
+            cwd=Path(record.root),
+            env=env,
+            settings=settings,
+            session=session,
+            cache=cache,
+            fork=_fork(profile, record),
+            sessionless=sessionless,
         )
         umask = int(caller.get(UMASK, "-1"), 8)
         return Recipe(profile, program, login, launch, executor, policy, catalog.config.idle_seconds, umask)
 
     def terminal_command(self, record: Record) -> str | None:
         """How a shell continues the conversation in the agent's own terminal."""
+        if record.on:
+            return None
         profile = self.catalog().profile(record.agent)
         args = record.session and record.settings.persistent and profile.agent.terminal_args(record.session)
         if not args:
@@ -137,20 +155,25 @@ class Launcher(Struct, frozen=True):
     def _cache(self, record: Record) -> Path:
         """Conversations that can already change each other's files share one, and no others do."""
         owner = "\0".join((record.root, record.agent, record.settings.sandbox))
-        return Path(self.home.caches, hashlib.sha256(os.fsencode(owner)).hexdigest()[:16])
+        return Path(self.caches or self.home.caches, hashlib.sha256(os.fsencode(owner)).hexdigest()[:16])
 
     def remove_files(self, record: Record, others: Iterable[Record]) -> None:
         """Those that none of `others` shares."""
-        neighbours = [other for other in others if other.root == record.root]
+        neighbours = [other for other in others if other.root == record.root and not other.on]
         for place_of in self.exchange, self._cache:
             if place_of(record) not in map(place_of, neighbours):
                 shutil.rmtree(place_of(record), ignore_errors=True)
 
 
-def require(profile: Profile, feature: Feature) -> None:
-    if feature not in profile.agent.features:
+def _facts_of(profile: Profile, login: str | None) -> AgentFacts:
+    agent = profile.agent
+    return AgentFacts(profile.name, agent.title, agent.features, agent.message_prefix, login)
+
+
+def _require(agent: AgentFacts, feature: Feature) -> None:
+    if feature not in agent.features:
         raise Unsupported(
-            f"{profile.agent.title} lacks the feature `{feature}`. `hostler agents {profile.name}` lists its features."
+            f"{agent.title} lacks the feature `{feature}`. `hostler agents {agent.name}` lists its features."
         )
 
 
@@ -162,7 +185,7 @@ def make_directory(path: Path) -> None:
         raise SpawnFailed(f"Cannot make {path}: {error.strerror}.") from error
 
 
-def _check_features(profile: Profile, record: Record) -> None:
+def _check_features(agent: AgentFacts, record: Record) -> None:
     settings = record.settings
     limits = (settings.limits, settings.turn_limits)
     wanted: dict[Feature, object] = {
@@ -173,7 +196,7 @@ def _check_features(profile: Profile, record: Record) -> None:
     }
     for feature, used in wanted.items():
         if used:
-            require(profile, feature)
+            _require(agent, feature)
 
 
 def _fork(profile: Profile, record: Record) -> ForkPoint | None:

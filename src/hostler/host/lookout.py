@@ -6,7 +6,7 @@ import time
 from datetime import datetime
 
 from hostler.host.handle import Handle, log
-from hostler.host.planted import Watch
+from hostler.host.planted import UNCHECKED, Watch
 from hostler.host.turn import Turn
 from hostler.model.events import Notice
 from hostler.store import Record
@@ -16,7 +16,7 @@ class Lookout:
     def __init__(self, record: Record) -> None:
         self._record = record
         self._watch = Watch(record.root)
-        self._warm = False
+        self._warm = record.on is not None  # another machine's disk is its relay's to watch
         self._agent: Handle | None = None  # which has used a tool since the last look
         self._found: list[Notice] = []
 
@@ -39,8 +39,7 @@ class Lookout:
     async def look(self) -> None:
         if agent := self._agent:
             try:
-                arguments = agent.recipe.policy, agent.sandbox_holds(), agent.recipe.launch.env
-                self._found += await asyncio.to_thread(self._watch.check, *arguments)
+                self._found += await agent.planted(self._watch)
             except Exception as error:  # the turn must end all the same
                 log.exception("Cannot check %s", self._record.root)
                 self._found.append(Notice("warning", f"Cannot check the workspace for planted settings: {error}"))
@@ -50,6 +49,8 @@ class Lookout:
         """What was found. A turn that a crash cut off is checked here and now, since recovery does not wait."""
         found, self._found = self._found, []
         if turn.recovered_from and turn.tally.ran_tools and self._record.settings.sandbox == "workspace":
+            if self._record.on:
+                return [*found, UNCHECKED]
             self._watch.since = int(datetime.fromisoformat(turn.recovered_from).timestamp() * 1e9)
             found += self._watch.check(None, False, os.environ)
         return found

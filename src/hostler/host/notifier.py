@@ -14,6 +14,7 @@ from hostler.model.errors import BadConfig
 from hostler.model.events import Event, RequestOpened, TurnEnded
 from hostler.model.notifications import Notification, NotifyConfig, Occasion
 from hostler.model.redaction import redact
+from hostler.model.targets import place
 from hostler.store import Record
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ def _waiting(record: Record, event: RequestOpened) -> Notification:
 def _news(record: Record, event: Event, occasion: Occasion, what: str, said: str, command: str) -> Notification:
     title, detail = _inert(f"{record.agent} {what} ({record.id})"), _excerpt(said)
     lines = (
-        _inert(f"{record.agent} {what} in {record.cwd}"),
+        _inert(f"{record.agent} {what} in {place(record.cwd, record.address)}"),
         _inert(f"Conversation {record.id}: {_excerpt(record.title)}"),
         detail and f"\u201c{_inert(detail)}\u201d",
         f"Go on with: {command}",

@@ -31,6 +31,9 @@ HARMLESS = (
     r"|submodule\..*\.(url|active)"
 )
 WATCHED = frozenset((".git", "head", *AGENT_SETTINGS))
+UNCHECKED = Notice(
+    "warning", "The workspace is on another machine, and is checked for planted settings when its agent next starts."
+)
 
 
 class Listing(Struct, frozen=True):

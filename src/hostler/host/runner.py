@@ -8,6 +8,7 @@ what its tools have planted.
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -110,7 +111,7 @@ class Runner:
                 if not agent or turn is not self.turn or turn.phase is not Phase.RUNNING or turn.held_end:
                     raise too_late
                 message = handover.message_for(self._record, prompt)
-                told = handover.as_told(message, prompt, self._launcher.exchange(self._record))
+                told = handover.as_told(message, prompt, self._exchange())
                 async with step("the agent to take the message"):
                     if not await agent.call(agent.driver.steer(told)):
                         raise too_late
@@ -133,12 +134,12 @@ class Runner:
             async with step("the agent to take the prompt", RUN_START_SECONDS):
                 if self.idle_stop:
                     await asyncio.wait([self.idle_stop])
-                message = handover.as_told(message, turn.prompt, self._launcher.exchange(self._record))
+                message = handover.as_told(message, turn.prompt, self._exchange())
                 self._lookout.prepare(running=self.slot.live is not None)
                 agent = await self.slot.ready(in_use=self.has_background_work)
                 compacting, history = handover.is_compaction(turn.prompt), ""
                 if agent.session != self._record.session:
-                    if not agent.recipe.launch.fork:
+                    if not agent.forked:
                         if compacting:
                             raise InvalidState("The agent holds no context yet, so there is nothing to compact.")
                         history = handover.history_before(self._recorder.store, self._record, earlier)
@@ -151,6 +152,9 @@ class Runner:
         except Exception as error:
             turn.agent_finished.set()
             self.stop(turn, "failed", failure_of(explained(error)))  # it may have the prompt all the same
+
+    def _exchange(self) -> Path | None:
+        return None if self._record.on else self._launcher.exchange(self._record)
 
     def _run(self, turn: Turn) -> None:
         turn.run()

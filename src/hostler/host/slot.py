@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from hostler.agents.base import Env
@@ -12,11 +13,37 @@ from hostler.agents.environment import lasting
 from hostler.agents.signals import Emit, Finished, Signal
 from hostler.host.agent_process import AgentProcess
 from hostler.host.handle import Guest, Handle
-from hostler.host.launcher import Launcher, Recipe, make_directory
-from hostler.host.tools import ToolRelay
+from hostler.host.launcher import Launcher, make_directory
+from hostler.host.tools import ToolRelay, listen
 from hostler.model.errors import HostlerError, SessionLost
 from hostler.process.supervisor import Running, Supervisor
 from hostler.store import Record
+
+
+class Owner(Struct, frozen=True):
+    """The conversation that an agent works for."""
+
+    emit: Emit
+    on_end: Callable[[HostlerError], None]
+    tools: ToolRelay
+
+
+def start_agent(launcher: Launcher, record: Record, caller: Env | None, owner: Owner | None = None) -> Handle:
+    """Without an `owner` it opens no session, and is only there to be asked something."""
+    sessionless = owner is None
+    owner = owner or Owner(lambda signals: None, lambda error: None, ToolRelay(record))
+    if record.on:
+        from hostler.host.remote.agent import RemoteAgent
+
+        idle_seconds, kept = launcher.catalog().config.idle_seconds, launcher.markers is not None
+        return RemoteAgent(
+            record, caller, idle_seconds, owner.emit, owner.on_end, owner.tools, kept=kept, sessionless=sessionless
+        )
+    recipe, exchange = launcher.bind(record, caller, sessionless=sessionless), launcher.exchange(record)
+    if not sessionless:
+        make_directory(exchange)  # even if empty, since a steer may attach a file
+    beside = partial(listen, exchange, record, owner.tools.serve) if record.settings.tools else nullcontext
+    return AgentProcess(recipe, owner.emit, owner.on_end, beside)
 
 
 class Slot:
@@ -77,10 +104,11 @@ class Slot:
     async def _serves(self, live: Handle, in_use: bool) -> bool:
         await live.ready()
         wanted = self._record.settings
-        if live.settings.agent != wanted.agent or not live.sandbox_holds():
+        if live.settings.agent != wanted.agent or not await live.is_confined():
             return False
         moved = self.caller != self._started_for and lasting(self.caller) != lasting(self._started_for)
-        return self._record.adopted or ((in_use or not moved) and await live.configure(wanted))
+        unaffected = in_use or not moved or self._record.on is not None  # another machine has its own environment
+        return self._record.adopted or (unaffected and await live.configure(wanted))
 
     def _emit(self, signals: Sequence[Signal]) -> None:
         if self._service.rule.exits and any(isinstance(s, Finished) and s.status == "completed" for s in signals):
@@ -93,20 +121,17 @@ class Slot:
         yield Running(agent, agent.ended)
 
     async def _resume(self) -> Handle:
-        recipe = self._launcher.bind(self._record, self.caller)
         self._started_for = self.caller
         try:
-            return await self._spawn(recipe)
+            return await self._spawn(self._record)
         except SessionLost:
             assert self._handle
             await self._handle.end()
-            return await self._spawn(replace(recipe, launch=replace(recipe.launch, session=None, fork=None)))
+            return await self._spawn(replace(self._record, session=None, position=None))
 
-    async def _spawn(self, recipe: Recipe) -> Handle:
-        exchange = self._launcher.exchange(self._record)
-        make_directory(exchange)  # even if empty, since a steer may attach a file
-        beside = partial(self.tools.listen, exchange) if self._record.settings.tools else nullcontext
-        return await self._hold(AgentProcess(recipe, self._emit, self._on_end, beside))
+    async def _spawn(self, record: Record) -> Handle:
+        owner = Owner(self._emit, self._on_end, self.tools)
+        return await self._hold(start_agent(self._launcher, record, self.caller, owner))
 
     async def _join_parent(self) -> Handle:
         parent = self._slot_of(self._record.origin or "")

@@ -2,10 +2,10 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -33,6 +33,36 @@ def _socket_name(record: Record) -> str:
     return f"{record.id}.sock"
 
 
+@asynccontextmanager
+async def listen(exchange: Path, record: Record, serve: Callable[[LineStream], Awaitable[None]]) -> AsyncIterator[None]:
+    """`serve` each connection of the bridge."""
+    serving: set[asyncio.Task[None]] = set()
+
+    async def serve_to_the_end(agent: LineStream) -> None:
+        with suppress(HostlerError), closing(agent):
+            await serve(agent)
+
+    def accept() -> LineStream:
+        stream = LineStream(LineSplitter("A tool call"))
+        serving.add(task := asyncio.create_task(serve_to_the_end(stream)))
+        task.add_done_callback(serving.discard)
+        return stream
+
+    address = exchange / _socket_name(record)
+    address.unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX) as listener:
+        at_socket(str(address), listener.bind)
+        server = await asyncio.get_running_loop().create_unix_server(accept, sock=listener.dup())
+    try:
+        yield
+    finally:
+        server.close()
+        address.unlink(missing_ok=True)
+        for task in serving:
+            task.cancel()
+        await asyncio.gather(*serving, return_exceptions=True)
+
+
 class _Params(msgspec.Struct, rename="camel"):
     protocol_version: str = "2025-06-18"
     name: str = ""
@@ -44,8 +74,14 @@ class _Params(msgspec.Struct, rename="camel"):
 _Provider = asyncio.Queue[ops.ToolMessage | HostlerError]
 
 
+class User(Protocol):
+    """One of an agent's connections."""
+
+    def send(self, data: bytes) -> None: ...
+
+
 class _Call(msgspec.Struct):
-    agent: LineStream
+    agent: User
     id: jsonrpc.Id
     provider: _Provider
 
@@ -78,7 +114,7 @@ class ToolRelay:
         if waiting := self._calls.pop(call, None):
             waiting.agent.send(self._result(waiting.id, text, failed))
 
-    def cancel(self, agent: LineStream | None = None, id: jsonrpc.Id | None = None) -> None:
+    def cancel(self, agent: User | None = None, id: jsonrpc.Id | None = None) -> None:
         """One call, or all those of one connection, or all."""
         for call, waiting in list(self._calls.items()):
             if agent in (None, waiting.agent) and id in (None, waiting.id):
@@ -89,42 +125,20 @@ class ToolRelay:
         for provider in self._providers:
             provider.put_nowait(error)
 
-    @asynccontextmanager
-    async def listen(self, exchange: Path) -> AsyncIterator[None]:
-        serving: set[asyncio.Task[None]] = set()
-
-        def accept() -> LineStream:
-            stream = LineStream(LineSplitter("A tool call"))
-            serving.add(task := asyncio.create_task(self._serve(stream)))
-            task.add_done_callback(serving.discard)
-            return stream
-
-        address = exchange / _socket_name(self._record)
-        address.unlink(missing_ok=True)
-        with socket.socket(socket.AF_UNIX) as listener:
-            at_socket(str(address), listener.bind)
-            server = await asyncio.get_running_loop().create_unix_server(accept, sock=listener.dup())
+    async def serve(self, agent: LineStream) -> None:
         try:
-            yield
-        finally:
-            server.close()
-            address.unlink(missing_ok=True)
-            for task in serving:
-                task.cancel()
-            await asyncio.gather(*serving, return_exceptions=True)
-
-    async def _serve(self, agent: LineStream) -> None:
-        try:
-            with suppress(HostlerError):
-                while True:
-                    for line in await agent.read():
-                        with suppress(msgspec.DecodeError, UnicodeError):
-                            await agent.write(self._answer(agent, jsonrpc.decode(line)))
+            while True:
+                for line in await agent.read():
+                    await agent.write(self.answer(agent, line))
         finally:
             self.cancel(agent)
-            agent.close()
 
-    def _answer(self, agent: LineStream, message: jsonrpc.Message) -> bytes:
+    def answer(self, agent: User, line: bytes) -> bytes:
+        with suppress(msgspec.DecodeError, UnicodeError):
+            return self._answer(agent, jsonrpc.decode(line))
+        return b""
+
+    def _answer(self, agent: User, message: jsonrpc.Message) -> bytes:
         """Empty for a notification, and for a call whose result comes later."""
         params = msgspec.json.decode(message.params, type=_Params | None) or _Params()
         if message.method == "notifications/cancelled" and params.request_id is not None:

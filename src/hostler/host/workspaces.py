@@ -4,9 +4,11 @@ import os
 
 from msgspec.structs import replace
 
+from hostler.agents.base import Env
 from hostler.execution import LocalExecutor
 from hostler.host.names import new_id
-from hostler.model.errors import AgentFailed, InvalidState, NotFound
+from hostler.model.errors import AgentFailed, InvalidState, NotFound, Unsupported
+from hostler.model.targets import Target
 from hostler.model.views import WorkspaceInfo
 from hostler.store import Store
 
@@ -16,12 +18,20 @@ class Workspaces:
         self._store = store
         self._executor = executor
 
-    async def open(self, path: str) -> WorkspaceInfo:
-        identity = await self._resolve(path)
-        workspace = self._store.workspaces.by_path(path)
+    async def open(self, path: str, on: Target | None = None, caller: Env | None = None) -> WorkspaceInfo:
+        if not on:
+            return self.admit(path, await self._resolve(path), None)
+        from hostler.host.remote.errands import survey
+
+        found = await survey(on, caller, path)
+        return self.admit(found.path, found.identity, on.address)
+
+    def admit(self, path: str, identity: str, on: str | None) -> WorkspaceInfo:
+        """The workspace at `path`, which leads to `identity` now."""
+        workspace = self._store.workspaces.by_path(path, on)
         if not workspace:
             workspace = WorkspaceInfo(
-                id=new_id(10), path=path, identity=identity, name=os.path.basename(path), revision=1
+                id=new_id(10), path=path, identity=identity, name=os.path.basename(path), revision=1, on=on
             )
             self._store.workspaces.save(workspace)
         elif workspace.identity != identity:
@@ -32,6 +42,8 @@ class Workspaces:
         return workspace
 
     async def update(self, id: str, revision: int, name: str | None, path: str | None) -> WorkspaceInfo:
+        if path and (known := self._store.workspaces.by_id(id)) and known.on:
+            raise Unsupported("A workspace on another machine cannot move. Open the new path as a workspace there.")
         identity = path and await self._resolve(path)
         if not (workspace := self._store.workspaces.by_id(id)):
             raise NotFound(f"No workspace has the id {id!r}.")

@@ -20,6 +20,16 @@ Feature = Literal[
 ]
 
 
+class AgentFacts(Struct, frozen=True):
+    """What a host must know of an agent while none runs."""
+
+    name: str
+    title: str
+    features: frozenset[Feature]
+    message_prefix: str
+    login: str | None
+
+
 class TokenLimits(Struct, frozen=True):
     """As the agent states them."""
 

@@ -151,6 +151,13 @@ class TurnFailed(HostlerError):
     result: TurnEnded
 
 
+def describe_exit(who: str, code: int, stderr: bytes, otherwise: str = "") -> str:
+    """How a program ended, and its last words. `otherwise` follows if it had none."""
+    how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+    said = stderr.decode(errors="replace").strip()
+    return f"{who} {how}. It said:\n{said}" if said else f"{who} {how}. {otherwise}".rstrip()
+
+
 def from_code(code: str, message: str) -> HostlerError:
     """Rebuild an error that crossed a socket."""
     classes = [HostlerError]

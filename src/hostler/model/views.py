@@ -16,6 +16,7 @@ class ConversationInfo(Struct, frozen=True, kw_only=True):
     id: str
     agent: str
     cwd: str
+    on: str | None = None  # the target that its agent and workspace are on, unless they are here
     title: str
     state: State
     turns: int
@@ -26,7 +27,7 @@ class ConversationInfo(Struct, frozen=True, kw_only=True):
     effort: str | None
     approve: Approve
     sandbox: Sandbox
-    sandbox_rules: SandboxRules | None = None  # its own, which add to `config.toml`; `None` in a list
+    sandbox_rules: SandboxRules | None = None  # its own, which add to `config.toml`
     turn_limits: Limits
     limits: Limits
     login: str | None  # the kind of credential that the agent was last started with, never its value
@@ -46,6 +47,7 @@ class WorkspaceInfo(Struct, frozen=True, kw_only=True):
     identity: str  # where that path led when it was first opened
     name: str
     revision: int
+    on: str | None = None  # the target that it is on, unless it is here
 
 
 class QueuedPrompt(Struct, frozen=True):

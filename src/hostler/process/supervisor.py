@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
-from hostler.model.errors import Closed, HostlerError, ServiceFailed
+from hostler.model.errors import Closed, HostlerError, ServiceFailed, describe_exit
 from hostler.model.redaction import redact
 from hostler.model.services import ServiceInfo, ServiceState
 from hostler.process.events import Exited, Output, ProcessEvent
@@ -231,9 +231,7 @@ async def process_service(
         while not isinstance(event := await anext(events), Exited):
             if isinstance(event, Output) and event.stream == "stderr":
                 stderr = (stderr + event.data)[-STDERR_TAIL:]
-        how = f"was killed by signal {-event.code}" if event.code < 0 else f"exited with code {event.code}"
-        said = stderr.decode(errors="replace").strip()
-        return ServiceFailed(f"The {name} {how}." + (f" It said:\n{said}" if said else ""))
+        return ServiceFailed(describe_exit(f"The {name}", event.code, stderr))
 
     async def ended() -> ServiceFailed:
         return await asyncio.shield(ending)

@@ -13,6 +13,7 @@ from hostler.model.events import Event, RequestOpened, SubagentUpdated, TurnEnde
 from hostler.model.prompts import Prompt, Reply
 from hostler.model.services import Scope, ServiceInfo
 from hostler.model.settings import Limits, Sandbox, Settings
+from hostler.model.targets import Target
 from hostler.model.views import ConversationInfo, QueuedPrompt, RequestInfo, UsageRow, WorkspaceInfo
 
 R = TypeVar("R")
@@ -27,10 +28,15 @@ class Operation(Struct, Generic[R], frozen=True, forbid_unknown_fields=True, tag
 
 
 class OpenWorkspace(Operation[WorkspaceInfo], frozen=True, tag="workspace.open"):
-    """The workspace at an absolute path, made on first use. Refused if the path now leads somewhere else."""
+    """The workspace at an absolute path, made on first use. Refused if the path now leads somewhere else.
+
+    With `on`, here and below, the path is that machine's, and may be relative to the directory of its server.
+    """
 
     scope = "converse"
     path: str
+    on: Target | None = None
+    environment: Environment = None
 
 
 class UpdateWorkspace(Operation[WorkspaceInfo], frozen=True, tag="workspace.update"):
@@ -50,6 +56,7 @@ class ReadOffer(Operation[Offer], frozen=True, tag="agent.offer"):
     cwd: str | None = None
     sandbox: Sandbox = "workspace"
     environment: Environment = None
+    on: Target | None = None
 
 
 class ListSessions(Operation[list[NativeSession]], frozen=True, tag="agent.sessions"):
@@ -60,6 +67,7 @@ class ListSessions(Operation[list[NativeSession]], frozen=True, tag="agent.sessi
     limit: Annotated[int, Meta(ge=1)] = 20
     sandbox: Sandbox = "workspace"
     environment: Environment = None
+    on: Target | None = None
 
 
 class Import(Operation[ConversationInfo], frozen=True, tag="conversation.import"):
@@ -69,6 +77,7 @@ class Import(Operation[ConversationInfo], frozen=True, tag="conversation.import"
     session: str
     settings: Settings = Settings()
     environment: Environment = None
+    on: Target | None = None
 
 
 class Fork(Operation[ConversationInfo], frozen=True, tag="conversation.fork"):
@@ -120,6 +129,7 @@ class Create(Operation[ConversationInfo], frozen=True, tag="conversation.create"
     cwd: str
     settings: Settings = Settings()
     environment: Environment = None
+    on: Target | None = None
 
 
 class Show(Operation[ConversationInfo], frozen=True, tag="conversation.show"):
@@ -204,6 +214,7 @@ class Archive(Operation[None], frozen=True, tag="conversation.archive"):
 class Remove(Operation[None], frozen=True, tag="conversation.remove"):
     scope = "converse"
     conversation: str
+    environment: Environment = None
 
 
 class ListRequests(Operation[list[RequestInfo]], frozen=True, tag="request.list"):

@@ -2,9 +2,12 @@
 
 from msgspec import Struct
 
+from hostler.model.catalog import AgentFacts
 from hostler.model.events import Spend
 from hostler.model.prompts import Prompt
+from hostler.model.redaction import redact
 from hostler.model.settings import Settings
+from hostler.model.targets import Target
 
 # A turn or an event is keyed by `conversation * SPAN + number`, so an append touches one B-tree and no index.
 SPAN = 2**32
@@ -27,6 +30,8 @@ class Record(Struct, kw_only=True):
     cwd: str  # as the caller gave it
     root: str  # with links resolved, once: a link that is moved later does not move the sandbox
     settings: Settings
+    on: Target | None = None  # where the agent and those two paths are, unless they are here
+    agents_there: dict[str, AgentFacts] = {}  # by name, as that machine has described them
     message_prefix: str = ""
     title: str = ""
     session: str | None = None
@@ -47,6 +52,11 @@ class Record(Struct, kw_only=True):
     @property
     def agent(self) -> str:
         return self.settings.agent or ""
+
+    @property
+    def address(self) -> str | None:
+        """Its target, as it is shown."""
+        return redact(self.on.address) if self.on else None
 
     def at(self, number: int) -> int:
         return self.key * SPAN + number

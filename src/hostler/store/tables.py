@@ -6,6 +6,7 @@ from datetime import date
 import msgspec
 
 from hostler.model.events import Spend
+from hostler.model.targets import place
 from hostler.model.views import UsageRow, WorkspaceInfo
 from hostler.store.database import Database
 from hostler.store.records import Record
@@ -18,17 +19,21 @@ class Workspaces:
     def by_id(self, id: str) -> WorkspaceInfo | None:
         return self._one("SELECT record FROM workspaces WHERE id = ?", id)
 
-    def by_path(self, path: str) -> WorkspaceInfo | None:
-        return self._one("SELECT record FROM workspaces WHERE path = ?", path)
+    def by_path(self, path: str, on: str | None = None) -> WorkspaceInfo | None:
+        return self._one("SELECT record FROM workspaces WHERE path = ?", _key(path, on))
 
     def save(self, workspace: WorkspaceInfo) -> None:
-        self._query(
-            "REPLACE INTO workspaces VALUES (?, ?, ?)", workspace.id, workspace.path, msgspec.json.encode(workspace)
-        )
+        key = _key(workspace.path, workspace.on)
+        self._query("REPLACE INTO workspaces VALUES (?, ?, ?)", workspace.id, key, msgspec.json.encode(workspace))
 
     def _one(self, statement: str, value: str) -> WorkspaceInfo | None:
         rows = self._query(statement, value)
         return msgspec.json.decode(rows[0][0], type=WorkspaceInfo) if rows else None
+
+
+def _key(path: str, on: str | None) -> str:
+    """A path here begins with a slash, so it is never taken for one on a target."""
+    return msgspec.json.encode((on, path)).decode() if on else path
 
 
 class Spending:
@@ -38,7 +43,7 @@ class Spending:
         self._query = database.query
 
     def add(self, record: Record, time: str, usage: Spend, *, turns: int) -> None:
-        row = (time, record.agent, record.cwd, turns, *msgspec.structs.astuple(usage))
+        row = (time, record.agent, place(record.cwd, record.address), turns, *msgspec.structs.astuple(usage))
         self._query("INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
 
     def report(self, by: Collection[str], since: date | None) -> list[UsageRow]:

@@ -8,7 +8,7 @@ import msgspec
 
 from hostler import protocol
 from hostler.cli import sessions, wording
-from hostler.cli.commands.parameters import TURN, agent_option, conversation_argument, json_option
+from hostler.cli.commands.parameters import TURN, agent_option, check_agent, conversation_argument, json_option
 from hostler.cli.commands.settings import settings_of, settings_options
 from hostler.cli.queries import print_json
 from hostler.cli.screen import Cell, Screen, tell
@@ -20,13 +20,15 @@ from hostler.home import Home
 @click.command()
 @conversation_argument
 @click.option("--at", type=TURN, metavar="TURN", help="The last turn to copy. The default is the last that has ended.")
-@agent_option("Hand the copy to this agent.")
+@agent_option("Hand the copy to this agent.", checked=False)
 def fork(conversation: str, at: int | None, agent: str | None) -> None:
     """Copy a conversation, or hand it to another agent.
 
     Prints the copy's id. Both work on the same files.
     """
     with Client(Home()) as client:
+        if agent is not None and not client.call(protocol.Show(conversation)).on:  # another machine has its own
+            check_agent(agent)
         print(client.call(protocol.Fork(conversation, at, agent, environment())).id)
 
 

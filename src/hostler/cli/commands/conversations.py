@@ -9,8 +9,10 @@ import msgspec
 
 from hostler import protocol
 from hostler.cli import queries, wording
+from hostler.cli.cells import clip
 from hostler.cli.commands.parameters import conversation_argument, events_json_option, json_option
 from hostler.cli.screen import Cell, Screen, Style, tell
+from hostler.cli.text import one_line
 from hostler.cli.transcript import Transcript
 from hostler.cli.watch import Watch
 from hostler.client.blocking import Client, Stream
@@ -60,7 +62,8 @@ def show(conversation: str, as_json: bool) -> None:
         "mode": info.mode,
         "effort": info.effort,
         "login": info.login,
-        "workspace": wording.tilde(info.cwd),
+        "workspace": info.cwd if info.on else wording.tilde(info.cwd),
+        "on": info.on,
         "sandbox": info.sandbox,
         **_rules(info.sandbox_rules or SandboxRules()),
         "approve": info.approve,
@@ -155,13 +158,14 @@ def rm(conversation: str) -> None:
     """
     with Client(Home()) as client:
         name = client.call(protocol.Show(conversation)).id
-        client.call(protocol.Remove(name))
+        client.call(protocol.Remove(name, environment()))
     tell(f"Removed {name}.")
 
 
 def _row(info: ConversationInfo) -> list[Cell]:
-    place = wording.tilde(info.cwd)
+    place = info.cwd if info.on else wording.tilde(info.cwd)
     place = place if len(place) <= 24 else "…" + place[-23:]
+    place += f" on {clip(one_line(info.on), 24)}" if info.on else ""
     return [(info.id, "bold"), info.agent, _state(info), str(info.turns), wording.age(info.updated), place, info.title]
 
 

@@ -56,13 +56,14 @@ def agent_names() -> dict[str, str]:
 
 
 def known_agent(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
-    if name is not None and not context.resilient_parsing:
-        _check_agent(name)
+    if name is not None and not context.resilient_parsing and not context.params.get("on"):
+        check_agent(name)
     return name
 
 
-def agent_option(help: str) -> Callable[[F], F]:
-    return click.option("-a", "--agent", metavar="NAME", callback=known_agent, shell_complete=agent_names, help=help)
+def agent_option(help: str, *, checked: bool = True) -> Callable[[F], F]:
+    callback = known_agent if checked else None
+    return click.option("-a", "--agent", metavar="NAME", callback=callback, shell_complete=agent_names, help=help)
 
 
 agent_argument = click.argument("name", callback=known_agent, shell_complete=agent_names)
@@ -78,7 +79,7 @@ def _agent_roster() -> list[str]:
     return load_config(Home()).agent_names()
 
 
-def _check_agent(name: str) -> None:
+def check_agent(name: str) -> None:
     from hostler.config import BUILT_IN
 
     if name.lower() not in BUILT_IN and name.lower() not in (known := _agent_roster()):

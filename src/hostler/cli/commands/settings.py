@@ -18,6 +18,7 @@ from hostler.model.views import ConversationInfo
 DEFAULTS = Settings()
 
 _FILE = click.Path(dir_okay=False)
+_DIRECTORY = click.Path(exists=True, file_okay=False)
 _RULE_OPTIONS = ("readable", "writable", "hidden", "allow_host", "close_network", "max_memory", "max_processes")
 
 
@@ -31,6 +32,9 @@ def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
 
 
 def _absolute(context: click.Context, parameter: click.Parameter, directory: str) -> str:
+    if context.params.get("on"):  # it is that machine's to find
+        return directory
+    _DIRECTORY.convert(directory, parameter, context)
     try:
         return os.path.abspath(directory)
     except FileNotFoundError:
@@ -80,7 +84,7 @@ def sandbox_options(command: F) -> F:
         click.option(
             "-C",
             "--cwd",
-            type=click.Path(exists=True, file_okay=False),
+            type=click.Path(file_okay=False, readable=False),
             default=".",
             callback=_absolute,
             help="The workspace.",
@@ -144,6 +148,16 @@ def settings_options(command: F) -> F:
     )(command)
 
 
+def target_options(command: F) -> F:
+    """What `target_of` takes. `--on` is read first, since it says whose paths and agents the other options name."""
+    return _together(
+        click.option(
+            "--on", metavar="TARGET", is_eager=True, help="Work on this execution server: its URL, or its command."
+        ),
+        click.option("--token-file", type=_FILE, help="The file that holds that server's token."),
+    )(command)
+
+
 def prompt_options(command: F) -> F:
     """What `prompt_of` takes."""
     return _together(
@@ -165,15 +179,21 @@ def changes_of(now: Settings | ConversationInfo, /, **given: Any) -> dict[str, A
     return {name: value for name, value in given.items() if value is not None}
 
 
-def rules_of(allow_host: tuple[str, ...], close_network: bool, **given: Any) -> SandboxRules:
-    return located(SandboxRules(allowed_hosts=allow_host if allow_host or close_network else None, **given))
+def rules_of(allow_host: tuple[str, ...], close_network: bool, *, here: bool = True, **given: Any) -> SandboxRules:
+    rules = SandboxRules(allowed_hosts=allow_host if allow_host or close_network else None, **given)
+    return located(rules) if here else rules
 
 
 def settings_of(
-    instructions: str | None, instructions_file: str | None, mcp_config: tuple[str, ...], **given: Any
+    instructions: str | None,
+    instructions_file: str | None,
+    mcp_config: tuple[str, ...],
+    *,
+    here: bool = True,
+    **given: Any,
 ) -> Settings:
     from_file = None if instructions_file is None else files.read_text(instructions_file).strip()
-    rules = rules_of(**{name: given.pop(name) for name in _RULE_OPTIONS})
+    rules = rules_of(here=here, **{name: given.pop(name) for name in _RULE_OPTIONS})
     return Settings(
         sandbox_rules=rules,
         instructions="\n\n".join(filter(None, (from_file, instructions))),

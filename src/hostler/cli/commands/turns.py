@@ -17,6 +17,7 @@ from hostler.cli.commands.settings import (
     prompt_options,
     settings_of,
     settings_options,
+    target_options,
 )
 from hostler.cli.queries import print_json
 from hostler.cli.screen import Screen, tell
@@ -29,6 +30,7 @@ from hostler.home import Home
 from hostler.model import events
 from hostler.model.errors import Misuse, TimedOut, TooLarge, Unsupported
 from hostler.model.prompts import Prompt
+from hostler.model.targets import target_of
 
 ATTACH_EVENTS = 1000
 
@@ -37,24 +39,34 @@ detach_option = click.option("-d", "--detach", is_flag=True, help="Print the con
 
 @click.command()
 @settings_options
+@target_options
 @prompt_options
 @detach_option
 @events_json_option
 def run(
-    prompt: str, attach: tuple[str, ...], output_schema: str | None, cwd: str, detach: bool, as_json: bool, **given: Any
+    prompt: str,
+    attach: tuple[str, ...],
+    output_schema: str | None,
+    cwd: str,
+    on: str | None,
+    token_file: str | None,
+    detach: bool,
+    as_json: bool,
+    **given: Any,
 ) -> int:
     """Start a conversation, and follow its first turn.
 
     A PROMPT of - is read from stdin. Ctrl-C stops the turn.
     """
-    settings, message = settings_of(**given), prompt_of(prompt, attach, output_schema)
+    target = target_of(on, token_file)
+    settings, message = settings_of(here=not target, **given), prompt_of(prompt, attach, output_schema)
     with Client(Home()) as client:
-        info = client.call(protocol.Create(cwd, settings, environment()))
+        info = client.call(protocol.Create(cwd, settings, environment(), target))
         try:
             return take_turn(client, info, message, detach=detach, as_json=as_json)
         except (Misuse, TooLarge, Unsupported):
             if not client.call(protocol.Show(info.id)).turns:  # its only prompt was refused
-                client.call(protocol.Remove(info.id))
+                client.call(protocol.Remove(info.id, environment()))
             raise
 
 

@@ -8,7 +8,7 @@ from hostler.host.core import Core
 from hostler.host.operations import agents, conversations, turns
 
 HANDLERS: dict[type[ops.Operation[Any]], Callable[[Core, Any], object]] = {
-    ops.OpenWorkspace: lambda core, op: core.workspaces.open(op.path),
+    ops.OpenWorkspace: lambda core, op: core.workspaces.open(op.path, op.on, op.environment),
     ops.UpdateWorkspace: lambda core, op: core.workspaces.update(op.workspace, op.revision, op.name, op.path),
     ops.ReadOffer: agents.read_offer,
     ops.ListSessions: agents.list_sessions,
@@ -33,5 +33,5 @@ HANDLERS: dict[type[ops.Operation[Any]], Callable[[Core, Any], object]] = {
     ops.Stop: turns.stop,
     ops.ListRequests: turns.list_requests,
     ops.Respond: turns.respond,
-    ops.ReturnTool: lambda core, op: core.find(op.conversation).slot.tools.finish(op.call, op.text, failed=op.failed),
+    ops.ReturnTool: turns.return_tool,
 }

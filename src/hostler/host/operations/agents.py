@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from hostler import protocol as ops
 from hostler.agents.base import Env, step
-from hostler.host.agent_process import AgentProcess
 from hostler.host.core import Core
 from hostler.host.draft import Draft, drafting
-from hostler.host.launcher import make_directory, require
+from hostler.host.handle import Handle
+from hostler.host.launcher import make_directory
 from hostler.host.operations.conversations import settle
+from hostler.host.slot import start_agent
 from hostler.model.catalog import Feature, NativeSession, Offer
 from hostler.model.errors import HostlerError, InvalidState, NotFound, SessionLost
 from hostler.model.events import Notice
@@ -23,21 +24,19 @@ from hostler.store import Record
 
 async def read_offer(core: Core, op: ops.ReadOffer) -> Offer:
     settings = Settings(agent=op.agent, sandbox=op.sandbox, persistent=False)
-    if op.cwd:
-        record = await core.record_in(op.cwd, settings)
+    if op.cwd or op.on:
+        record = await core.record_in(op.cwd or ".", settings, op.on, op.environment)
     else:
         make_directory(neutral := Path(core.launcher.home.neutral))
         record = core.new_record(str(neutral), str(neutral.resolve()), settings)
     async with _inquiry(core, record, op.environment, None) as agent, step("the agent's catalog"):
         offer = await agent.call(agent.driver.offer())
-    profile = agent.recipe.profile
-    return Offer(
-        tuple(replace(model, agent=profile.name) for model in offer.models), offer.modes, profile.agent.features
-    )
+    facts = core.launcher.facts(record)
+    return Offer(tuple(replace(model, agent=facts.name) for model in offer.models), offer.modes, facts.features)
 
 
 async def list_sessions(core: Core, op: ops.ListSessions) -> list[NativeSession]:
-    record = await core.record_in(op.cwd, Settings(agent=op.agent, sandbox=op.sandbox))
+    record = await core.record_in(op.cwd, Settings(agent=op.agent, sandbox=op.sandbox), op.on, op.environment)
     known = {other.session for other in core.store.records() if other.root == record.root}
     async with _inquiry(core, record, op.environment, "import") as agent, step("the agent's list of sessions"):
         sessions = await agent.call(agent.driver.sessions(op.limit + len(known)))
@@ -45,13 +44,13 @@ async def list_sessions(core: Core, op: ops.ListSessions) -> list[NativeSession]
 
 
 async def import_session(core: Core, op: ops.Import) -> ConversationInfo:
-    record = await core.record_in(op.cwd, op.settings)
+    record = await core.record_in(op.cwd, op.settings, op.on, op.environment)
     core.launcher.check_paths(record, op.environment)
     settle(core, record, op.environment)
     chosen = record.settings
     _check_unclaimed(core, record, op.session)
 
-    async def read(agent: AgentProcess, draft: Draft) -> None:
+    async def read(agent: Handle, draft: Draft) -> None:
         try:
             async for batch in agent.driver.history(op.session):
                 draft.remember(batch, op.session)
@@ -85,7 +84,7 @@ async def archive(core: Core, op: ops.Archive) -> None:
 
 
 async def _archive_natively(core: Core, record: Record, op: ops.Archive) -> None:
-    features = core.launcher.catalog().profile(record.agent).agent.features
+    features = core.launcher.facts(record).features
     if record.session and record.settings.persistent and "archive" in features:
         async with _inquiry(core, record, op.environment, "archive") as agent, step("the agent to archive its session"):
             await agent.call(agent.driver.archive(record.session, op.archived))
@@ -98,10 +97,12 @@ def _check_unclaimed(core: Core, record: Record, session: str) -> None:
 
 
 @asynccontextmanager
-async def _inquiry(
-    core: Core, record: Record, caller: Env | None, feature: Feature | None
-) -> AsyncIterator[AgentProcess]:
+async def _inquiry(core: Core, record: Record, caller: Env | None, feature: Feature | None) -> AsyncIterator[Handle]:
     """An agent process with no session, and none of the conversation's extras."""
+    if not record.agent:
+        core.launcher.settle(record, caller)
+    if feature:
+        core.launcher.require(record, feature)
     kept = record.settings
     bare = Settings(
         agent=kept.agent,
@@ -111,10 +112,7 @@ async def _inquiry(
         persistent=kept.persistent,
     )
     async with core.inquiries:
-        recipe = core.launcher.bind(replace(record, settings=bare, session=None, position=None), caller)
-        if feature:
-            require(recipe.profile, feature)
-        agent = AgentProcess(replace(recipe, launch=replace(recipe.launch, sessionless=True)))
+        agent = start_agent(core.launcher, replace(record, settings=bare, session=None, position=None), caller)
         try:
             await agent.ready()
             yield agent

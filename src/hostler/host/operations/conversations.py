@@ -21,7 +21,7 @@ from hostler.store import PAGE_EVENTS, Record
 
 
 async def create(core: Core, op: ops.Create) -> ConversationInfo:
-    record = await core.record_in(op.cwd, op.settings)
+    record = await core.record_in(op.cwd, op.settings, op.on, op.environment)
     core.launcher.check_paths(record, op.environment)
     settle(core, record, op.environment)
     core.store.create(record)
@@ -42,8 +42,7 @@ def show(core: Core, op: ops.Show) -> ConversationInfo:
     conversation, terminal = core.find(op.conversation), None
     with suppress(HostlerError):  # a history opens whatever has become of `config.toml`
         terminal = core.launcher.terminal_command(conversation.record)
-    info = core.info(conversation.record, conversation.journal.last_seq, terminal)
-    return replace(info, sandbox_rules=conversation.record.settings.sandbox_rules)
+    return core.info(conversation.record, conversation.journal.last_seq, terminal)
 
 
 def list_all(core: Core, op: ops.ListConversations) -> list[ConversationInfo]:
@@ -73,6 +72,13 @@ async def fork(core: Core, op: ops.Fork) -> ConversationInfo:
         raise InvalidState(f"Turn {op.at} has not ended. Wait for it, or fork at an earlier one.")
     record = _offspring(core, source)
     if op.agent and op.agent.lower() != source.agent:
+        if source.on:
+            from hostler.host.remote.errands import survey
+
+            found = await survey(
+                source.on, op.environment, source.root, continuation.for_agent(source.settings, op.agent)
+            )
+            record.agents_there = source.agents_there | {agent.name: agent for agent in found.agents}
         continuation.hand_over(core.launcher, record, op.agent, op.environment)
     settle(core, record, op.environment)
     async with drafting(core.store, record) as draft:
@@ -115,6 +121,7 @@ def _offspring(core: Core, source: Record) -> Record:
     record.origin, record.title, record.grants = source.id, source.title, list(source.grants)
     record.ancestor = source.ancestor or source.id
     record.message_prefix, record.login = source.message_prefix, source.login
+    record.on, record.agents_there = source.on, source.agents_there
     return record
 
 
@@ -140,4 +147,9 @@ async def remove(core: Core, op: ops.Remove) -> None:
     conversation.journal.commit()
     core.store.remove(record)
     core.forget(conversation)
-    core.launcher.remove_files(record, core.store.records())
+    if record.on:
+        from hostler.host.remote.errands import forget
+
+        await forget(record, core.store.records(), op.environment)
+    else:
+        core.launcher.remove_files(record, core.store.records())

@@ -97,6 +97,10 @@ def respond(core: Core, op: ops.Respond) -> None:
     owners[request].respond(request, op.reply)
 
 
+def return_tool(core: Core, op: ops.ReturnTool) -> None:
+    core.find(op.conversation).slot.tools.finish(op.call, op.text, failed=op.failed)
+
+
 def check_turn(conversation: Conversation, number: int) -> int:
     name, turns = conversation.record.id, conversation.record.turns
     if not turns:

@@ -1,0 +1,33 @@
+"""Another machine, on which an agent and its workspace are."""
+
+import os
+
+from msgspec import Struct
+
+from hostler.model.errors import Misuse
+
+
+class Target(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """An execution server. It is stored, so it never holds a token."""
+
+    address: str  # a URL, or a command that serves on its standard streams
+    token_file: str | None = None  # on the host's machine; without it, the token is the caller's
+
+
+def target_of(on: str | None, token_file: str | os.PathLike[str] | None) -> Target | None:
+    if on is None:
+        if token_file is not None:
+            raise Misuse("A token file goes with a target. Name one, or leave the file out.")
+        return None
+    address = on.strip()
+    if not address:
+        raise Misuse("The target is empty. Give a URL such as ws://127.0.0.1:8765, or a command.")
+    scheme, _, rest = address.partition("://")
+    if scheme.lower() in ("ws", "wss") and ("@" in rest.partition("/")[0] or "?" in rest):
+        raise Misuse("A target is stored and shown, so its URL cannot hold a login or a query. Give a token file.")
+    return Target(address, None if token_file is None else os.path.abspath(os.path.expanduser(token_file)))
+
+
+def place(path: str, on: str | None) -> str:
+    """A directory, as people are told of it."""
+    return f"{path} on {on}" if on else path

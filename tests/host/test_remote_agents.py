@@ -1,0 +1,298 @@
+"""Real agents behind a real execution server, which has a home, a login and a workspace of its own."""
+
+import asyncio
+import os
+import shlex
+import signal
+import subprocess
+from contextlib import ExitStack, asynccontextmanager, suppress
+
+import psutil
+import pytest
+
+import hostler
+from cli.harness import HOSTLER, Cli
+from hostler import events
+from hostler import protocol as ops
+from hostler.daemon.scopes import permitted
+from hostler.daemon.tokens import Grant
+from hostler.home import Home
+from hostler.host.service import open_service
+from hostler.model.prompts import Prompt
+from hostler.model.targets import Target
+from hostler.testing import Ask, Call, Gate, Say, Shell
+from hostler.testing.home import IsolatedHome
+from support import among, first, of, open_host, play, processes, stored, text_of, until
+
+TOKEN = "a-token-that-only-the-server-may-see"
+ADD = {"claude": "mcp__hostler__add", "codex": "add", "opencode": "hostler_add"}
+
+
+class Box(IsolatedHome):
+    """The other machine."""
+
+    @property
+    def command(self):
+        variables = [f"{name}={value}" for name, value in self.env.items()]
+        serve = [HOSTLER, "exec-server", "--listen", "stdio"]
+        return shlex.join(["env", "-i", "-C", str(self.workspace), *variables, *serve])
+
+    def processes(self):
+        """All that a relay has started, and the relays."""
+        relays = [each for each in processes() if argv_of(each)[-2:] == [HOSTLER, "relay"]]
+        return relays + [child for relay in relays for child in relay.children(recursive=True)]
+
+
+def argv_of(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.cmdline()
+    return []
+
+
+def alive(some):
+    return [each for each in processes() if each in some]
+
+
+@pytest.fixture
+def box(home, model, pytestconfig, tmp_path_factory):
+    """This side is left with no agent, no login and no model."""
+    box = Box(tmp_path_factory.mktemp("b"), model.url, pytestconfig.getini("hostler_programs"))
+    os.environ["PATH"] = "/usr/bin:/bin"
+    del os.environ["ANTHROPIC_API_KEY"], os.environ["ANTHROPIC_BASE_URL"]
+    return box
+
+
+class Wire:
+    """A proxy before the server's WebSocket, which can be cut."""
+
+    def __init__(self, port):
+        self.up = True
+        self.connections = 0
+        self._port = port
+        self._writers = []
+        self._tasks = []
+
+    @asynccontextmanager
+    async def open(self):
+        async with await asyncio.start_server(self._join, "127.0.0.1", 0) as server:
+            self.url = f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+            yield self
+            self.cut()
+            await asyncio.gather(*self._tasks)
+
+    def cut(self):
+        self.up = False
+        for writer in self._writers:
+            writer.transport.abort()
+
+    async def _join(self, reader, writer):
+        self._tasks.append(asyncio.current_task())
+        if not self.up:
+            writer.transport.abort()
+            return
+        self.connections += 1
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._port)
+        self._writers += writer, far_writer
+        await asyncio.gather(self._copy(reader, far_writer), self._copy(far_reader, writer))
+
+    async def _copy(self, reader, writer):
+        with suppress(ConnectionError):
+            while data := await reader.read(65536):
+                writer.write(data)
+        writer.close()
+
+
+@pytest.fixture
+async def wire(box):
+    (token := box.hostler_home / "token").write_text(TOKEN)
+    token.chmod(0o600)
+    argv = [HOSTLER, "exec-server", "--listen", "ws://127.0.0.1:0", "--token-file", str(token)]
+    with subprocess.Popen(argv, cwd=box.workspace, env=box.env, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            async with Wire(int(server.stdout.readline().rpartition(":")[2].strip("/\n"))).open() as wire:
+                yield wire
+        finally:
+            server.terminate()
+
+
+async def test_a_conversation_is_as_it_is_here_and_a_cut_loses_nothing(wire, box, home, model, agent):
+    os.environ |= {"HOSTLER_EXEC_TOKEN": TOKEN, "CALLERS_OWN": "stays here"}
+
+    def add(a: int, b: int) -> int:
+        return a + b
+
+    async with open_host() as host:
+        workspace = await host.workspace(on=wire.url)
+        assert (workspace.path, workspace.info.on) == (box.workspace, wire.url)
+        assert workspace.info.id != (await host.workspace(box.workspace)).info.id
+        (box.home / "notes").mkdir()
+        rules = hostler.SandboxRules(writable=["~/notes"], allowed_hosts=[])
+        conversation = await workspace.conversation(agent, tools=[add], sandbox_rules=rules)
+
+        work = "git init -q nested; touch ~/notes/kept ~/escaped; curl -s http://refused.test; echo $HOME $CALLERS_OWN."
+        model.script(Shell(work), Call(ADD[agent], {"a": 40, "b": 2}), Ask("Which bird?", ["Heron", "Stork"]), "Done.")
+        turn = await conversation.send("Remember the walrus", attachments=[hostler.File("blob.bin", b"\0\1")])
+        async for event in turn:
+            if isinstance(event, events.RequestOpened) and event.kind == "question":
+                await conversation.answer(event.request, "Stork")
+            elif isinstance(event, events.RequestOpened):
+                await conversation.allow(event.request)
+        assert (event.status, event.text) == ("completed", "Done.")
+        shell, added, answered = model.requests[-1].tool_results
+        assert (f"{box.home} ." in shell, "42" in added, "Stork" in answered) == (True, True, True)
+        assert [path.name for path in (box.home / "notes/kept", box.home / "escaped") if path.exists()] == ["kept"]
+        [blob] = box.hostler_home.rglob("blob.bin")
+        assert str(blob) in model.requests[-1].text
+        notices = {each.kind: each.text for each in of(events.Notice, await stored(conversation))}
+        assert "refused.test" in notices["host_refused"]
+        assert "nested/.git" in notices["planted"]
+
+        words = [f"{number} " for number in range(300)]
+        model.script([Say(words[:100]), cut := Gate(), Say(words[100:]), said := Gate()], "Turned.", "Queued.")
+        turn = await conversation.send("Count")
+        queued = await conversation.send("And then")
+        await first(events.TextDelta, turn)
+        connections = wire.connections
+        wire.cut()
+        cut.open()
+        await said.reached()
+        wire.up = True
+        await turn.steer("Turn left")
+        said.open()
+        assert text_of(events.TextDelta, [event async for event in turn]) == "".join(words) + "Turned."
+        assert (await queued.result()).text == "Queued."
+        assert wire.connections > connections
+
+        model.script(Shell("touch begun; sleep 987"))
+        turn = await conversation.send("Wait")
+        await conversation.allow((await first(events.RequestOpened, turn)).request)
+        await until(lambda: processes("sleep", "987"))
+        await turn.stop()
+        assert ((await turn.result()).status, processes("sleep", "987")) == ("stopped", [])
+
+        await conversation.close()
+        assert box.processes() == []
+        fork = await conversation.fork(1)
+        log = await play(fork, "And now?")
+        assert (of(events.Notice, log), among(model.requests[-1].text, "walrus", "Turn left")) == ([], ["walrus"])
+
+        await conversation.remove()
+        assert blob.exists()
+        await fork.remove()
+        assert (box.processes(), list((box.hostler_home / "remote").iterdir())) == ([], [])
+    assert not any(TOKEN.encode() in path.read_bytes() for path in home.hostler_home.rglob("*") if path.is_file())
+
+
+async def test_a_connection_lost_for_good_fails_the_turn_and_leaves_nothing(box, model, agent):
+    async with open_host() as host:
+        conversation = await (await host.workspace(on=box.command)).conversation(agent, approve="auto")
+        model.script(Shell("git init -q nested; sleep 987"))
+        turn = await conversation.send("Remember the walrus")
+        await first(events.ToolStarted, turn)
+        await until(lambda: processes("sleep", "987"))
+        there = box.processes()
+
+        [server] = [each for each in processes() if argv_of(each)[1:3] == [HOSTLER, "exec-server"]]
+        server.kill()
+
+        result = await turn.result()
+        assert (result.status, result.error.code) == ("failed", "disconnected")
+        assert "checked for planted settings when" in text_of(events.Notice, await stored(conversation))
+        await until(lambda: not alive(there))
+        model.script("Back.")
+        log = await play(conversation, "Again")
+        assert [(each.kind, "nested/.git" in each.text) for each in of(events.Notice, log)] == [("planted", True)]
+        assert "walrus" in model.requests[-1].text
+
+
+async def test_the_command_line_names_the_target_and_a_crashed_hosts_agent_gives_way(wire, box, home, model):
+    (token := home.tmp / "token").write_text(f"{TOKEN}\r\n")
+    (box.workspace / "sub").mkdir()
+    (box.hostler_home / "config.toml").write_text('[agents.theirs]\nprotocol = "claude"\n')
+    run = Cli(home.workspace, ExitStack())
+
+    def cli(*words, **options):
+        return asyncio.to_thread(run, *words, **options)
+
+    model.script(Shell("sleep 987"))
+    there = "--on", wire.url, "--token-file", str(token)
+    began = await cli("run", "Remember the walrus", "-a", "theirs", "-C", "sub", "--approve", "auto", "-d", *there)
+    name = began.stdout.strip()
+    await until(lambda: processes("sleep", "987"))
+    old = box.processes()
+    daemon = psutil.Process(int((home.hostler_home / "lock").read_text()))
+    daemon.send_signal(signal.SIGKILL)
+    await until(lambda: not alive([daemon]))
+
+    assert among((await cli("show", name)).stdout, f"{box.workspace}/sub", wire.url) == [
+        f"{box.workspace}/sub",
+        wire.url,
+    ]
+    assert f"sub on {wire.url}" in (await cli("ls")).stdout
+    assert processes("sleep", "987")  # the server keeps the session, in case its client comes back
+    model.fallback = lambda request: f"Old processes: {len(alive(old))}. Walrus: {'walrus' in request.text}."
+    assert (await cli("send", name, "Again")).stdout == "Old processes: 0. Walrus: True.\n"
+
+    await cli("rm", name)
+    assert (box.processes(), list((box.hostler_home / "remote").iterdir())) == ([], [])
+    assert TOKEN.encode() not in b"".join(path.read_bytes() for path in home.hostler_home.glob("store.db*"))
+
+
+def test_run_keeps_nothing_over_there(box, model):
+    model.script(Shell("touch made"), "Done.")
+    assert hostler.run("Go", agent="codex", on=box.command, approve="auto").text == "Done."
+    assert (box.workspace / "made").exists()
+    assert [*box.hostler_home.glob("remote"), *box.tmp.glob("hostler-*")] == []
+
+
+async def test_each_fault_of_a_target_has_its_next_step(wire, box, home):
+    def with_hostler(script):
+        """The command of a server whose `hostler` is that script."""
+        box.env["PATH"] = str(box.tmp)
+        if script:
+            (box.tmp / "hostler").write_text(f"#!/bin/sh\n{script}\n")
+            (box.tmp / "hostler").chmod(0o755)
+        return box.command
+
+    async with hostler.Host() as host:
+
+        async def refused(kind, words, on, path=".", agent="claude"):
+            with pytest.raises(kind, match=words):
+                await (await host.workspace(path, on=on)).conversation(agent)
+
+        os.environ["HOSTLER_EXEC_TOKEN"] = "wrong"
+        await refused(hostler.NotAllowed, "token", wire.url)
+        os.environ["HOSTLER_EXEC_TOKEN"] = TOKEN
+        await refused(hostler.Misuse, "cannot hold a login", wire.url.replace("//", "//me:sesame@"))
+        await refused(hostler.Misuse, f"On {wire.url}: {box.workspace}/missing is not a directory", wire.url, "missing")
+        (box.hostler_home / "config.toml").write_text('[agents.claude]\ncommand = ["absent"]\n')
+        await refused(hostler.AgentNotFound, f"On {wire.url}: .*hostler agents install claude", wire.url)
+        wire.cut()
+        await refused(hostler.Disconnected, wire.url, wire.url)
+        await refused(hostler.SpawnFailed, r"not found\nInstall hostler .* there", with_hostler(None))
+        await refused(hostler.Unsupported, "has hostler 0.0.0.*same version", with_hostler("echo hostler relay 0.0.0"))
+        garbled = f'echo hostler relay {hostler.__version__}; echo \'{{"type": "Result", "id": 1}}\''
+        await refused(hostler.AgentFailed, "cannot read", with_hostler(garbled))
+        assert await host.conversations() == []
+
+
+async def test_no_token_names_a_target_and_converse_does_not_reach_one(box):
+    path, target = str(box.workspace), Target(box.command)
+    naming = [
+        ops.OpenWorkspace(path, on=target),
+        ops.Create(path, on=target),
+        ops.ReadOffer(on=target),
+        ops.ListSessions(path, on=target),
+        ops.Import(path, "session", on=target),
+    ]
+    assert {type(each) for each in naming} == {
+        each for each in ops.OPERATIONS.values() if "on" in each.__struct_fields__
+    }
+    async with open_service(Home()) as service:
+        for operation in naming:
+            for scope in "converse", "admin":
+                with pytest.raises(hostler.NotAllowed):
+                    permitted(service.core, Grant(scope, (path,)), operation)
+        send = ops.Send((await service.call(naming[1])).id, Prompt("Go"))
+        with pytest.raises(hostler.NotAllowed, match="on another machine"):
+            permitted(service.core, Grant("converse", (path,)), send)
