@@ -65,6 +65,11 @@ class Backlog(Generic[T]):
             self._on_empty()
         return item
 
+    def clear(self) -> None:
+        self._memory.clear()
+        self._bytes = 0
+        self._drop_file()
+
     def _drop_file(self) -> None:
         if self._file:
             self._file.close()

@@ -17,8 +17,8 @@ from hostler.process import Closed, Exited, Gap, Output, ProcessEvent
 from hostler.process.events import EventLog
 from hostler.process.tree import CTRL_C
 
-# Codex's server tells of an exit before the last output, so an exit waits this long for the close.
-SETTLE_SECONDS = 0.25
+TICK_SECONDS, QUIET_TICKS, MOST_TICKS = 0.1, 5, 30
+PACE_SECONDS = 0.4  # well within the time for which our server holds a poll's place
 MISSED = Output(0, "stdout", b"")  # how a gap on the server lies in the log
 
 
@@ -26,7 +26,7 @@ class RemoteChild:
     """`process.Process` says what each method does. Events have numbers of their own, not the server's."""
 
     def __init__(self, session: Session, start: wire.Start, on_refused: Callable[[str], None] | None) -> None:
-        self.backlog = Backlog[Output | Exited](session.reconsider)
+        self.backlog = Backlog[Output | Exited](self._on_caught_up)
         self.failure: HostlerError | None = None
         self._session = session
         self._start = start
@@ -39,10 +39,11 @@ class RemoteChild:
         self._last: list[Output | Exited | Closed] = []  # what follows the backlog, however full that is
         self._started = self._closed = False
         self._code: int | None = None
-        self._settling: asyncio.TimerHandle | None = None
         self._exited = asyncio.Event()
         self._ended = asyncio.Event()
         self._ending: asyncio.Task[bool] | None = None
+        self._pacing: asyncio.Task[None] | None = None
+        self._taken = asyncio.Event()  # output has reached the log
 
     async def start(self) -> None:
         keepers = [self._log.read(0)]  # nothing is dropped before the caller can ask for it
@@ -131,9 +132,26 @@ class RemoteChild:
                 self._take(event)
             if polled.failure:
                 raise HostlerError(polled.failure)
+            self._begin_pacing()  # the server now waits for a next poll
         except HostlerError as error:
             if not self._closed:
                 self.fail(Disconnected(f"The rest of {self._start.argv[0]}'s output is lost. {error}"))
+
+    def _begin_pacing(self) -> None:
+        if self._session.ours and (not self._pacing or self._pacing.done()):
+            self._pacing = self._session.background(self._pace())
+
+    async def _pace(self) -> None:
+        """Our server lets a child run only so far past its last poll, which slows this one and no other."""
+        place = self._ordering.seq
+        with suppress(HostlerError):
+            while not self._closed and (self.backlog or self._taken.is_set()):
+                self._taken.clear()
+                place = place if self.backlog else self._ordering.seq
+                await self._session.call(
+                    wire.READ, wire.Read(self._name, place, max_bytes=0), repeat=True, urgent=False
+                )
+                await _at_most(PACE_SECONDS, self._taken)
 
     async def _end(self) -> bool:
         await asyncio.wait([self._starting])
@@ -167,21 +185,23 @@ class RemoteChild:
             if self._session.ours:
                 self._announce_exit()
             else:
-                self._settle(first=True)
+                self._session.background(self._settle())
         elif isinstance(event, wire.ProcessClosed):
             self._close()
         else:
             self._deliver(MISSED)
 
-    def _settle(self, *, first: bool = False) -> None:
-        if first or self._session.holding:
-            self._settling = asyncio.get_running_loop().call_later(SETTLE_SECONDS, self._settle)
-        else:
-            self._announce_exit()
+    async def _settle(self) -> None:
+        """Codex's server tells of an exit before the last output, so wait for the close, or for a pause."""
+        ticks = quiet = 0
+        while not self._closed and quiet < QUIET_TICKS and ticks < MOST_TICKS:
+            seq = self._ordering.seq
+            await _at_most(TICK_SECONDS, self._ended)
+            if not self._session.holding:
+                ticks, quiet = ticks + 1, quiet + 1 if seq == self._ordering.seq else 0
+        self._announce_exit()
 
     def _announce_exit(self) -> None:
-        if self._settling:
-            self._settling.cancel()
         if self._code is not None and not self._exited.is_set():
             self._deliver(Exited(0, self._code))
         self._exited.set()
@@ -193,16 +213,24 @@ class RemoteChild:
             self._stdin.abort()
             self._session.forget(self._name)
             self._ended.set()
+            self._taken.set()
             self._last.append(Closed(0))
             self._refill()
 
     def _deliver(self, event: Output | Exited) -> None:
         if not (self._log.full or self.backlog or self._last):
             self._append(event)
+            self._taken.set()
         elif self._last or not self.backlog.put(event, len(event.data) if isinstance(event, Output) else 0):
             event = MISSED if isinstance(event, Output) else event
             if self._last[-1:] != [event]:
                 self._last.append(event)
+        if self.backlog.crowded:
+            self._begin_pacing()
+
+    def _on_caught_up(self) -> None:
+        self._taken.set()
+        self._session.reconsider()
 
     def _on_room(self) -> None:
         asyncio.get_running_loop().call_soon(self._refill)  # the log is in the middle of a read
@@ -215,6 +243,12 @@ class RemoteChild:
 
     def _append(self, event: Output | Exited | Closed) -> None:
         self._log.append(replace(event, seq=self._log.next_seq))
+
+
+async def _at_most(seconds: float, event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
 
 
 class _Reader(AsyncIterator[ProcessEvent]):

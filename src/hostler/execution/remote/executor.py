@@ -23,7 +23,7 @@ FIXED_SIZE = (24, 80)  # of a PTY on Codex's server
 @asynccontextmanager
 async def connect(target: str, token: str | None = None) -> AsyncIterator["RemoteExecutor"]:
     """`target` is a `ws://`, `wss://` or `unix://` URL, or a command that serves on its standard streams."""
-    session = Session(target.strip(), token or default_token())
+    session = Session(target.strip(), default_token() if token is None else token)
     try:
         await session.open()
         yield RemoteExecutor(session)

@@ -38,7 +38,7 @@ async def request(session: Session, wanted: Request) -> AsyncIterator[Response]:
     finally:
         if not body.ended and session.ours:
             session.background(_cancel(session, body.name))
-        body.fail(Disconnected("The response was cut short when its block ended. Read it inside the block."))
+        body.abandon()
 
 
 async def _cancel(session: Session, name: str) -> None:
@@ -88,6 +88,12 @@ class _Body(AsyncIterator[bytes]):
         self._end = self._end or error
         self._session.forget(self.name)
         self._news.set()
+
+    def abandon(self) -> None:
+        if self.backlog:
+            self.backlog.clear()
+            self._end = None
+        self.fail(Disconnected("The response was cut short when its block ended. Read it inside the block."))
 
     def explain(self, failure: str, cause: object) -> Exception:
         """The protocol has only words for it, so the clock says whether it was the time-out."""

@@ -23,7 +23,8 @@ R = TypeVar("R")
 HANDSHAKE_SECONDS = 30.0
 PING_SECONDS, STALL_SECONDS = 3.0, 12.0
 RESUME_SECONDS = 60.0  # with the time to notice a stall, less than the 80 for which a server keeps a session
-FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0
+FIRST_PAUSE, LONGEST_PAUSE = 0.02, 2.0
+MOST_TRIES = 20  # the call itself may be what breaks the connection
 
 _DECODERS = {name: msgspec.json.Decoder(kind).decode for name, kind in wire.NOTIFICATIONS.items()}
 
@@ -60,13 +61,12 @@ class Session:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def open(self) -> None:
-        self.background(self._run())
+        self._running = self.background(self._run())
         await self._connected()
 
     async def close(self) -> None:
         self._fail(Closed(f"The connection to {self.target} has been closed. Use it only inside its block."))
-        for task in self._tasks:
-            task.cancel()
+        self._running.cancel()  # the others end on the failure
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def background(self, work: Coroutine[Any, Any, R]) -> asyncio.Task[R]:
@@ -107,13 +107,13 @@ class Session:
     async def call(self, method: wire.Method[P, R], params: P, *, repeat: bool, urgent: bool = True) -> R:
         """With `repeat` it is made again after a cut. Unless it is `urgent`, a slow reader may delay its answer."""
         with self.urgently() if urgent else nullcontext():
-            while not (answer := await self._exchange(method, params)):
-                if not repeat:
-                    raise Disconnected(
-                        f"The connection to {self.target} broke during {method.name}, so its outcome is unknown. "
-                        "See whether it took effect before you try again."
-                    )
-        return self._result(method, answer)
+            for _ in range(MOST_TRIES if repeat else 1):
+                if answer := await self._exchange(method, params):
+                    return self._result(method, answer)
+        raise Disconnected(
+            f"The connection to {self.target} broke during {method.name}, so its outcome is unknown. "
+            "See whether it took effect before you try again."
+        )
 
     async def _exchange(self, method: wire.Method[P, Any], params: P) -> Message | None:
         channel, number = await self._connected(), next(self._numbers)
@@ -147,23 +147,22 @@ class Session:
         return HostlerError(f"{self.target} does not speak as an execution server does ({fault}). Check the target.")
 
     async def _run(self) -> None:
-        try:
-            deadline, pause = monotonic() + HANDSHAKE_SECONDS, FIRST_PAUSE
-            while True:
-                before = self.connections
-                try:
-                    await self._carry(min(deadline - monotonic(), HANDSHAKE_SECONDS))
-                except (Disconnected, wire.StillAttached):
-                    if self.connections > before:
-                        deadline, pause = monotonic() + RESUME_SECONDS, FIRST_PAUSE
-                    elif not self.connections or monotonic() + 2 * pause > deadline:
-                        raise
-                    else:
-                        await asyncio.sleep(pause)
-                        pause = min(2 * pause, LONGEST_PAUSE)
-        except Exception as error:
-            lost = Disconnected(f"The session on {self.target} is lost, and cannot be resumed. {error}")
-            self._fail(error if isinstance(error, HostlerError) and not self.connections else lost)
+        cut: Exception | None = None
+        deadline, pause = monotonic() + HANDSHAKE_SECONDS, FIRST_PAUSE
+        while True:
+            before = self.connections
+            try:
+                await self._carry(min(deadline - monotonic(), HANDSHAKE_SECONDS))
+            except Exception as error:
+                passing = isinstance(error, Disconnected | wire.StillAttached)
+                if passing and self.connections > before:
+                    cut, deadline, pause = error, monotonic() + RESUME_SECONDS, FIRST_PAUSE
+                elif not (passing and cut) or monotonic() + 2 * pause > deadline:
+                    causes = f"{cut}\n{error}" if cut else error
+                    lost = Disconnected(f"The session on {self.target} is lost, and cannot be resumed. {causes}")
+                    return self._fail(error if isinstance(error, HostlerError) and not self.connections else lost)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, LONGEST_PAUSE)
 
     async def _carry(self, patience: float) -> None:
         """One connection, from its handshake to the error that ends it."""
