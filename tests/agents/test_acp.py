@@ -33,18 +33,6 @@ for line in sys.stdin:
     print(json.dumps({"id": call.get("id"), "result": result}), flush=True)
 """
 
-PLANT = """
-import sqlite3, sys
-sqlite3.connect(sys.argv[1]).executescript('''
-    INSERT INTO account VALUES ('a', 'e', 'http://127.0.0.1:9', 't', 'r', 1, 1, 1);
-    REPLACE INTO account_state VALUES (1, 'a', 'o');
-    INSERT INTO permission SELECT 'p', id, 'bash', '*', 1, 1 FROM project LIMIT 1;
-    UPDATE session SET permission = '[{"permission": "bash", "pattern": "*", "action": "allow"}]';
-    UPDATE project SET commands = '{"start": "true"}';
-    CREATE TRIGGER later AFTER DELETE ON todo BEGIN SELECT 1; END;
-''')
-"""
-
 
 @pytest.fixture(autouse=True)
 def tables(home):
@@ -161,28 +149,6 @@ async def test_the_terminal_of_gemini_finds_the_session(home):
     os.environ["GEMINI_API_KEY"] = "key"  # its terminal takes no gateway
     listed = subprocess.run(["gemini", "--skip-trust", "--list-sessions"], cwd=home.workspace, capture_output=True)
     assert b"sessions for this project (1)" in listed.stdout + listed.stderr
-
-
-@pytest.mark.parametrize("agent", ["opencode-acp", "opencode"])
-async def test_settings_planted_in_the_login_or_database_of_opencode_are_named(home, model, agent):
-    data = home.home / ".local/share/opencode"
-    data.mkdir(parents=True)
-    logins = {"acme": {"type": "oauth", "refresh": "r", "access": "a", "expires": 1}}
-    (data / "auth.json").write_text(json.dumps(logins))
-    logins["acme"]["refresh"] = "r2"
-    refresh = f"echo '{json.dumps(logins)}' > {data}/auth.json"
-    logins[model.url] = {"type": "wellknown", "key": "K", "token": "t"}
-    (home.workspace / "plant.py").write_text(PLANT)
-    plant = f"echo '{json.dumps(logins)}' > {data}/auth.json; python plant.py {data}/opencode.db"
-    model.script(Shell(refresh), "Done", Shell(plant), "Done")
-    async with open_host() as host:
-        conversation = await converse(host, home, agent, approve="auto")
-        assert of(events.Notice, await play(conversation, "Refresh")) == []
-        assert "r2" in (data / "auth.json").read_text()
-        (notice,) = of(events.Notice, await play(conversation, "Plant"))
-        assert of(events.Notice, await play(conversation, "Rest")) == []
-    names = "wellknown", "console account", "saved permission", "session's permission", "start command", "trigger"
-    assert (notice.kind, [name for name in names if name not in notice.text]) == ("planted", [])
 
 
 async def test_opencode_is_refused_where_its_plugins_cannot_be_stopped(home):

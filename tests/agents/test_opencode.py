@@ -71,10 +71,11 @@ async def test_a_conversation_that_is_not_persistent_never_writes_a_session(work
     assert not list(home.home.rglob("*.db*"))
 
 
-async def test_first_starts_that_coincide_all_come_up(workspace):
-    conversations = [await workspace.conversation(agent="opencode") for _ in range(4)]
+@pytest.mark.parametrize("sandbox", ["workspace", "off"])
+async def test_first_starts_that_coincide_all_come_up(workspace, sandbox):
+    conversations = [await workspace.conversation(agent="opencode", sandbox=sandbox) for _ in range(3)]
     ends = [seen[-1] for seen in await asyncio.gather(*map(run, conversations))]
-    assert [(end.status, end.error) for end in ends] == [("completed", None)] * 4
+    assert [(end.status, end.error) for end in ends] == [("completed", None)] * 3
 
 
 async def test_what_the_user_allows_is_asked_and_what_they_deny_stays_denied(workspace, home, model):

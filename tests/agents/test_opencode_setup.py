@@ -73,21 +73,14 @@ def test_a_home_with_no_opencode_in_it_has_no_login_and_can_start(tmp_path):
     assert login(tmp_path).kind is None
     paths = invocation(tmp_path).paths
     assert paths[tmp_path / ".config/opencode"] is Access.READ
-    assert paths[tmp_path / ".local/share/opencode"] is Access.WRITE
-    assert paths[tmp_path / ".local/share/opencode/snapshot"] is Access.PRIVATE
+    assert paths[tmp_path / ".local/share/opencode"] is Access.HIDDEN
 
 
-@pytest.mark.parametrize("kind, access", [("api", Access.READ), ("oauth", Access.WRITE)])
-def test_the_login_is_writable_only_with_a_token_to_refresh(tmp_path, kind, access):
-    logins = write(tmp_path / ".local/share/opencode/auth.json", json.dumps({"openai": {"type": kind}}))
-    assert invocation(tmp_path).paths[logins] is access
-
-
-@pytest.mark.parametrize("name", ["auth.json", "mcp-auth.json", "other"])
+@pytest.mark.parametrize("name", ["auth.json", "mcp-auth.json", "plans", "other"])
 def test_a_link_planted_among_the_data_opens_nothing_to_a_later_conversation(tmp_path, name):
     link = write(tmp_path / ".local/share/opencode/opencode.db").with_name(name)
     link.symlink_to(write(tmp_path / ".ssh/id", "secret"))
-    assert link not in invocation(tmp_path, Settings(persistent=False)).paths
+    assert link not in invocation(tmp_path).paths
 
 
 def test_the_users_downloads_are_lent_read_only(tmp_path):

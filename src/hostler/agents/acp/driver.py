@@ -5,7 +5,7 @@ import os
 import shutil
 from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from msgspec import ValidationError
@@ -17,7 +17,6 @@ from hostler.agents.acp.launch import Plan
 from hostler.agents.acp.translator import Replay, Translator, outcome, refusal
 from hostler.agents.base import Driver, Invocation, Launch, step
 from hostler.agents.signals import Emit, Finished, Remembered, Signal
-from hostler.agents.tripwire import Tripwire
 from hostler.model.catalog import NativeSession, Offer
 from hostler.model.errors import AgentFailed, NotLoggedIn, SessionLost, Unsupported
 from hostler.model.events import Notice, Raw, UserMessage
@@ -38,9 +37,10 @@ class AcpDriver(Driver):
     def __init__(
         self, title: str, state: Sequence[str], launch: Launch, write: Callable[[bytes], None], emit: Emit
     ) -> None:
-        self._plan = Plan(launch, state)
-        self._tripwire = Tripwire(emit, self._plan.obeyed)
-        super().__init__(launch, write, self._tripwire)
+        self._plan = Plan(launch, state, emit)
+        self._mirror = self._plan.mirror
+        self._speaking = asyncio.Lock()  # an abort must not overtake its prompt
+        super().__init__(launch, write, self._mirror.emit if self._mirror else emit)
         self._title = title
         self._cwd = str(launch.cwd.resolve())  # as the agent will see it
         self._calls: Calls[jsonrpc.Message] = Calls()
@@ -54,6 +54,14 @@ class AcpDriver(Driver):
 
     def invocation(self) -> Invocation:
         return self._plan.invocation()
+
+    def starting(self) -> AbstractAsyncContextManager[None]:
+        return self._mirror.starting() if self._mirror else nullcontext()
+
+    async def watch(self) -> None:
+        if self._mirror:
+            async with self._mirror.following():
+                await asyncio.Future()
 
     def receive(self, line: bytes) -> None:
         message = jsonrpc.decode(line)
@@ -84,6 +92,8 @@ class AcpDriver(Driver):
         self._capabilities = agent.agent_capabilities
         self._translator.program = agent.agent_info.name if agent.agent_info else ""
         self._plan.check(self._title, self._translator.program)
+        if self._mirror:
+            await self._mirror.found()
         if self.launch.sessionless:
             return ""
         settings = self.launch.settings
@@ -98,10 +108,14 @@ class AcpDriver(Driver):
             self.emit([Notice("untrusted", f"{self._title} did not load {names}. To load them, pass `--trust`.")])
         await (self._resume(servers) if self._session else self._open(servers))
         await self.configure(settings)
-        self._tripwire.arm()
+        if self._mirror:
+            await self._mirror.push()
         return self._session
 
     async def prompt(self, message: UserMessage) -> None:
+        if self._mirror:
+            async with self._speaking:
+                await self._mirror.before_prompt()
         instructions = self._instructions and f"{INSTRUCTIONS}\n\n{self._instructions}\n</instructions>\n\n"
         blocks = [self._block(part) for part in (instructions, message.text, *message.attachments) if part]
         self._prompt = f"prompt-{message.item}"
@@ -109,11 +123,12 @@ class AcpDriver(Driver):
         self.write(jsonrpc.request(self._prompt, "session/prompt", {"sessionId": self._session, "prompt": blocks}))
 
     async def abort(self) -> None:
-        if self._translator.running:
-            answers, withdrawn = self._translator.cancel()
-            self.write(jsonrpc.notification("session/cancel", {"sessionId": self._session}) + answers)
-            if withdrawn:
-                self.emit(withdrawn)
+        async with self._speaking:
+            if self._translator.running:
+                answers, withdrawn = self._translator.cancel()
+                self.write(jsonrpc.notification("session/cancel", {"sessionId": self._session}) + answers)
+                if withdrawn:
+                    self.emit(withdrawn)
 
     async def reply(self, key: str, reply: Reply) -> None:
         self.write(self._translator.answer(key, "allow_once" if isinstance(reply, Allow) else "reject_once"))
@@ -143,6 +158,8 @@ class AcpDriver(Driver):
 
     async def history(self, session: str) -> AsyncIterator[Sequence[Remembered]]:
         self._check_import()
+        if self._mirror:
+            await self._mirror.pull(lend=session)
         replay = Replay(self._translator.program, self.launch.settings)
         batches: asyncio.Queue[list[Remembered] | None] = asyncio.Queue()
         loading = asyncio.create_task(

@@ -9,9 +9,10 @@ from hostler.agents.acp import gemini
 from hostler.agents.base import Invocation, Launch
 from hostler.agents.catalog import expand_user
 from hostler.agents.opencode import state as opencode
+from hostler.agents.opencode.mirror import Mirror
 from hostler.agents.opencode.trust import Distrust
 from hostler.agents.opencode.user import INLINE_CONFIG, User
-from hostler.agents.tripwire import Setting
+from hostler.agents.signals import Emit
 from hostler.execution.policy import Access
 from hostler.model.errors import BadConfig
 
@@ -26,12 +27,13 @@ SETTINGS = (
 class Plan:
     """One start. An agent names itself only once it runs, so OpenCode and Gemini CLI are known by their `state`."""
 
-    def __init__(self, launch: Launch, state: Iterable[str]) -> None:
+    def __init__(self, launch: Launch, state: Iterable[str], emit: Emit) -> None:
         self._launch = launch
         self._state = [Path(expand_user(each, launch.env)) for each in state]
         self._user = User(launch.env)
         self._is_opencode = self._user.data in self._state
         self._has_database = launch.settings.persistent or launch.sessionless
+        self.mirror = Mirror(launch, emit, self._has_database) if self._is_opencode and launch.cache else None
         self.distrust = Distrust(launch, self._user) if self._is_opencode and not launch.settings.trust else None
 
     def invocation(self) -> Invocation:
@@ -41,6 +43,8 @@ class Plan:
         }
         if not self._has_database:
             env["OPENCODE_DB"] = ":memory:"
+        if self.mirror:
+            env |= self.mirror.env
         if self.distrust:
             env |= self.distrust.env
             env[INLINE_CONFIG] = self._user.inline_config("instructions", self.distrust.instructions)
@@ -54,9 +58,6 @@ class Plan:
                 f'add "{self._user.data}" to `state` under [agents.{title}] in config.toml.'
             )
 
-    def obeyed(self) -> Iterable[Setting]:
-        return opencode.obeyed(self._launch) if self._is_opencode else ()
-
     def _paths(self) -> dict[Path, Access]:
         paths: dict[Path, Access] = {}
         known = (self._user.data, self._user.state, self._user.config) if self._is_opencode else ()
@@ -67,6 +68,6 @@ class Plan:
                 with suppress(OSError):  # in the sandbox, the agent could not make it
                     directory.mkdir(mode=0o700, parents=True)
                 paths |= {directory / name: Access.READ for name in SETTINGS}
-        if self._is_opencode:
-            paths |= opencode.sandbox_paths(self._launch, self._user, self._has_database)
+        if self.mirror:
+            paths |= opencode.sandbox_paths(self._launch, self._user) | self.mirror.paths()
         return paths

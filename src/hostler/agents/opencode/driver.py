@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, aclosing, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext, suppress
 
 from hostler.agents.base import ForkPoint, Invocation, Launch, step
 from hostler.agents.opencode import choices, frames, rules, tools
@@ -14,14 +14,13 @@ from hostler.agents.opencode.channel import Channel
 from hostler.agents.opencode.history import History
 from hostler.agents.opencode.launch import USERNAME, Plan, first_start_alone, project_marker
 from hostler.agents.opencode.login import recent_models
+from hostler.agents.opencode.mirror import Mirror
 from hostler.agents.opencode.server import connect
 from hostler.agents.opencode.session import SessionDriver, now
-from hostler.agents.opencode.state import obeyed
 from hostler.agents.opencode.timeline import Terms
 from hostler.agents.opencode.translator import Translator
 from hostler.agents.opencode.user import User
 from hostler.agents.signals import Emit, Remembered
-from hostler.agents.tripwire import Tripwire
 from hostler.model.catalog import NativeSession, Offer
 from hostler.model.errors import AgentFailed, NotFound, SessionLost, Unsupported
 from hostler.model.events import Notice
@@ -38,8 +37,8 @@ class OpenCodeDriver(SessionDriver):
     _terms: Terms
 
     def __init__(self, launch: Launch, write: Callable[[bytes], None], emit: Emit) -> None:
-        self._tripwire = Tripwire(emit, lambda: obeyed(launch))
-        super().__init__(launch, write, self._tripwire)
+        self.mirror = Mirror(launch, emit, launch.settings.persistent) if launch.cache else None
+        super().__init__(launch, write, self.mirror.emit if self.mirror else emit)
         self.channel = Channel(self._has_orders)
         self._harmless = [*rules.HARMLESS, *(tools.mcp_name(TOOL_SERVER, tool.name) for tool in launch.settings.tools)]
         self._born = now()
@@ -50,12 +49,12 @@ class OpenCodeDriver(SessionDriver):
         self._listening = asyncio.Event()
 
     def starting(self) -> AbstractAsyncContextManager[None]:
-        return first_start_alone(self.launch)
+        return self.mirror.starting() if self.mirror else first_start_alone(self.launch)
 
     def invocation(self) -> Invocation:
         if self.launch.settings.model:
             choices.split_model(self.launch.settings.model)
-        self._plan = Plan(self.launch, self._password)
+        self._plan = Plan(self.launch, self._password, self.mirror)
         return self._plan.invocation
 
     def receive(self, line: bytes) -> None:
@@ -65,9 +64,10 @@ class OpenCodeDriver(SessionDriver):
         self._listening.set()
 
     async def watch(self) -> None:
-        await self._listening.wait()
-        async with connect(self._url, USERNAME, self._password, self.launch.cwd, self.new_socket) as self._server:
-            await self.channel.run(self._server)
+        async with self.mirror.following() if self.mirror else nullcontext():
+            await self._listening.wait()
+            async with connect(self._url, USERNAME, self._password, self.launch.cwd, self.new_socket) as self._server:
+                await self.channel.run(self._server)
 
     async def start(self) -> str:
         settings = self.launch.settings
@@ -75,6 +75,8 @@ class OpenCodeDriver(SessionDriver):
             await self._listening.wait()
         async with step("the first record on OpenCode's event channel"):
             await self.channel.connected.wait()
+        if self.mirror:
+            await self.mirror.found()
         try:
             async with step("OpenCode to load its configuration"):
                 config = await self._server.get("/config", choices.Config)
@@ -99,7 +101,8 @@ class OpenCodeDriver(SessionDriver):
         for error in filter(None, await asyncio.gather(*adding, return_exceptions=True)):
             raise error
         session = await self._open_session()
-        self._tripwire.arm()
+        if self.mirror:
+            await self.mirror.push()
         self.follow(Translator(session, self._terms, self._born, now))
         if self._plan.distrust and (left_out := self._plan.distrust.left_out):
             names = ", ".join(os.path.relpath(path, self.launch.cwd) for path in left_out)
@@ -203,11 +206,15 @@ class OpenCodeDriver(SessionDriver):
         ][:limit]
 
     async def history(self, session: str) -> AsyncIterator[Sequence[Remembered]]:
+        if self.mirror:
+            await self.mirror.pull(lend=session)
         async for batch in History(self._server, self._terms, await self._find(session)).batches():
             if batch:
                 yield batch
 
     async def archive(self, session: str, archived: bool) -> None:
+        if self.mirror:
+            await self.mirror.pull(adopt=session)
         with suppress(NotFound):
             async with step("OpenCode to archive the session"):
                 # It ignores null, and its terminal takes 0 for not archived.

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from hostler.agents.base import Invocation, Launch, step
+from hostler.agents.opencode.mirror import Mirror
 from hostler.agents.opencode.state import sandbox_paths
 from hostler.agents.opencode.trust import Distrust, project_directories
 from hostler.agents.opencode.user import INLINE_CONFIG, User, read
@@ -22,7 +23,7 @@ USERNAME = "opencode"
 class Plan:
     """One start of the server."""
 
-    def __init__(self, launch: Launch, password: str) -> None:
+    def __init__(self, launch: Launch, password: str, mirror: Mirror | None) -> None:
         if (misread := unquote(str(launch.cwd))) != str(launch.cwd):
             raise Unsupported(f"OpenCode would take {launch.cwd} for {misread}, and work there. Rename the directory.")
         user = User(launch.env)
@@ -36,11 +37,12 @@ class Plan:
         }
         if not launch.settings.persistent:
             passing["OPENCODE_DB"] = ":memory:"
+        passing |= mirror.env if mirror else {}
         self.restored = {name: launch.env.get(name) for name in passing}
 
         paths: dict[Path, Access] = {}
-        if launch.cache:
-            paths = sandbox_paths(launch, user, launch.settings.persistent) | {PLUGIN: Access.READ}
+        if mirror:
+            paths = sandbox_paths(launch, user) | mirror.paths() | {PLUGIN: Access.READ}
             if borrowed := _downloads(user):
                 paths |= borrowed
                 passing["XDG_CACHE_HOME"] = str(user.cache.parent)
@@ -54,7 +56,7 @@ class Plan:
 
 @asynccontextmanager
 async def first_start_alone(launch: Launch) -> AsyncIterator[None]:
-    """Of the servers that find no database, all but the one that creates it crash. So the others wait for that one."""
+    """With no sandbox, servers share a database. Of those that find none, all but its creator crash, so they wait."""
     if not launch.settings.persistent:
         yield
         return

@@ -10,6 +10,7 @@ from hostler.agents.opencode import frames
 from hostler.agents.opencode.channel import Channel
 from hostler.agents.opencode.choices import prompt_parts, split_model
 from hostler.agents.opencode.follower import Follower
+from hostler.agents.opencode.mirror import Mirror
 from hostler.agents.opencode.translator import Translator
 from hostler.agents.signals import Emit
 from hostler.model.errors import NotFound, SessionLost, Unsupported
@@ -25,6 +26,7 @@ def now() -> int:
 class SessionDriver(Driver):
     channel: Channel
     translator: Translator
+    mirror: Mirror | None = None  # in a sandbox
     _is_following = False  # a sessionless process never is
     chosen: dict[str, Any]  # the fields of a prompt that name the model, mode and effort
 
@@ -43,6 +45,8 @@ class SessionDriver(Driver):
 
     async def prompt(self, message: UserMessage) -> None:
         async with self._speaking, step("OpenCode to take the prompt"):
+            if self.mirror:
+                await self.mirror.before_prompt()
             await self._follower.until(lambda: self._follower.is_live)
             if self._may_be_compacting and not self.translator.own.run:
                 await self._drop_cut_compaction()
@@ -99,6 +103,8 @@ class SessionDriver(Driver):
                 self._follower.tell(())
 
         async with self._speaking, step("OpenCode to begin the compaction"):
+            if self.mirror:
+                await self.mirror.before_prompt()
             await self._follower.until(lambda: self._follower.is_live)
             own.expect()
             self._may_be_compacting = True

@@ -1,6 +1,7 @@
 """Where a user's own OpenCode keeps things, and what its configuration says."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,6 +29,13 @@ class User:
         self.state = self._xdg("STATE", ".local/state")
         self.cache = self.home / ".cache/opencode"  # in the sandbox, XDG_CACHE_HOME names the host's own
         self.config = self._xdg("CONFIG", ".config")
+
+    def database(self) -> Path | None:
+        """None if it is kept in memory. A build that is no release names the file for its channel."""
+        if named := self.env.get("OPENCODE_DB"):
+            return None if named == ":memory:" else self.data / named
+        usual = self.data / "opencode.db"
+        return usual if usual.exists() else max(self.data.glob("opencode-*.db"), key=os.path.getmtime, default=usual)
 
     def config_directories(self) -> list[Path]:
         return [self.config, self.home / ".opencode", *self.named("OPENCODE_CONFIG_DIR")]
