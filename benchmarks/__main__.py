@@ -6,7 +6,7 @@ import os
 import sys
 
 from benchmarks import peers, report
-from benchmarks.rows import ROWS
+from benchmarks.rows import ONCE, ROWS
 from benchmarks.stage import open_stage
 from hostler.testing import loopback_only
 
@@ -18,8 +18,9 @@ async def measure(rows: list[str], agents: list[str], repeats: int | None) -> li
     async with open_stage() as stage:
         for name in rows:
             row, default_repeats = ROWS[name]
-            for agent in agents[:1] if name in ("ls", "long-fork") else agents:  # these two run no agent
-                print(f"Measuring {name} with {agent}", file=sys.stderr)
+            chosen = agents[:1] if name in ("ls", "long-fork") else agents  # these two run no agent
+            for agent in [ONCE[name]] if name in ONCE else chosen:
+                print(f"Measuring {name}{agent and f' with {agent}'}", file=sys.stderr)
                 results += await row(stage, agent, repeats or default_repeats)
     return results
 
@@ -33,7 +34,7 @@ def main() -> int:
     options = parser.parse_args()
     if options.repeats is not None and options.repeats < 1:
         parser.error("--repeats must be 1 or more")
-    if missing := [path for path in map(peers.program, options.agents) if not os.path.exists(path)]:
+    if missing := [path for path in map(peers.program, AGENTS) if not os.path.exists(path)]:
         parser.error(f"{missing[0]} is missing. Run `make bench`, which installs the agents.")
     try:
         peers.install()

@@ -37,8 +37,8 @@ class Client:
         """End every conversation."""
         await self._conversations.aclose()
 
-    async def turn(self) -> float:
-        return await _short_turn(self._ask)
+    async def turn(self, prompt: str = script.SHORT) -> float:
+        return await _short_turn(self._ask, prompt)
 
     async def burst(self) -> tuple[float, bool]:
         """Seconds, and whether the text came whole."""
@@ -117,8 +117,8 @@ class FullClient(Client):
         return model
 
 
-async def _short_turn(ask: Ask) -> float:
-    seconds, text = await _timed(ask, script.SHORT)
+async def _short_turn(ask: Ask, prompt: str = script.SHORT) -> float:
+    seconds, text = await _timed(ask, prompt)
     _expect(text, script.SHORT_ANSWER)
     return seconds
 

@@ -7,7 +7,7 @@ import sys
 import time
 
 from benchmarks import script
-from hostler.testing import Call, Gate, Request, Say, ScriptedModel
+from hostler.testing import Call, Gate, Request, Say, ScriptedModel, Shell, Write
 from hostler.testing.steps import Reply
 
 
@@ -17,6 +17,7 @@ def main() -> None:
     def answer(request: Request) -> Reply:
         nonlocal gate
         model.requests.clear()
+        done = len(request.tool_results)
         match request.prompt:
             case script.PACED:
                 return Say((f"{time.monotonic_ns()} " for _ in range(script.PACED_DELTAS)), script.PACE_SECONDS)
@@ -33,6 +34,14 @@ def main() -> None:
             case script.CALL:
                 [name] = (name for name in request.tools if name.endswith(script.echo.__name__))
                 return Call(name, {"text": f"sent at {time.monotonic_ns()}"})
+            case script.TEST if not request.fresh_results:
+                return Shell("python -m pytest -q -p no:cacheprovider")
+            case script.TEST if f"{script.TESTS} passed" not in request.tool_results[-1]:
+                return Say(request.tool_results[-1])
+            case script.WORK if done < script.COMMANDS:
+                return Shell(f"echo {done} >> commands")
+            case script.WORK if done < script.COMMANDS + script.PATCHES:
+                return Write(f"patch{done}", "text\n")
             case _:
                 return Say(script.SHORT_ANSWER)
 

@@ -30,6 +30,11 @@ def program(agent: str) -> str:
     return str(AGENTS / ".bin" / agent)
 
 
+def native_codex() -> str:
+    """What npm's launcher would start, without Node.js in front of it."""
+    return str(next(AGENTS.glob("@openai/codex-*/vendor/*/bin/codex")))
+
+
 def install() -> None:
     stamp = PEERS / "installed.json"
     if stamp.exists() and json.loads(stamp.read_text()) == PINS:

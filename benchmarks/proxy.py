@@ -1,19 +1,20 @@
 """How fast one connection streams through the sandbox's proxy, beside a direct one on loopback."""
 
-import asyncio
 import socket
 import sys
 import threading
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
-from statistics import median
 
+from benchmarks.report import Result
+from benchmarks.stage import HOSTLER, MIB, WITHOUT, Stage
+from benchmarks.timing import medians
 from hostler.execution import Access, LocalExecutor, Policy
 from hostler.process import Command, Output
 
 DIRECT, TUNNEL, PLAIN, FORWARD = "direct", "CONNECT", "plain HTTP", "forwarded port"
-MIB, STREAMED_MIB = 2**20, 1024
+STREAMED_MIB = 1024
 
 CLIENT = """
 import os, socket, sys, time
@@ -29,8 +30,7 @@ print(time.perf_counter() - began)
 """
 
 
-async def stream_rates(repeats: int = 5) -> dict[str, float]:
-    """The median MiB/s of each way, interleaved. The target is half of `DIRECT` for each of the others."""
+async def streams(stage: Stage, agent: str, repeats: int) -> list[Result]:
     seconds = defaultdict(list)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=_serve, args=[listener], daemon=True).start()
@@ -49,7 +49,11 @@ async def stream_rates(repeats: int = 5) -> dict[str, float]:
                 said = [event.data async for event in process.events() if isinstance(event, Output)]
             seconds[way].append(float(b"".join(said)))
         listener.shutdown(socket.SHUT_RD)
-    return {way: STREAMED_MIB / median(each) for way, each in seconds.items()}
+    ms = medians(seconds)
+    return [
+        Result(f"1 GiB through the proxy, {way}", agent, {HOSTLER: ms[way], WITHOUT: ms[DIRECT]}, "ms", 2, WITHOUT)
+        for way in (TUNNEL, PLAIN, FORWARD)
+    ]
 
 
 def _serve(listener: socket.socket) -> None:
@@ -61,9 +65,3 @@ def _serve(listener: socket.socket) -> None:
                 connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
                 for _ in range(STREAMED_MIB):
                     connection.sendall(block)
-
-
-if __name__ == "__main__":
-    rates = asyncio.run(stream_rates())
-    for way, rate in rates.items():
-        print(f"{way:15} {rate:7,.0f} MiB/s  {rate / rates[DIRECT]:.2f}x")

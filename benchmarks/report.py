@@ -11,8 +11,10 @@ from dataclasses import asdict, dataclass
 import psutil
 
 from benchmarks.peers import PINS, program
-from benchmarks.stage import CONTENDERS, HOSTLER
+from benchmarks.stage import CODEX_SERVER, CONTENDERS, HOSTLER, WITHOUT
 from hostler.version import __version__
+
+TABLES = (CONTENDERS, (HOSTLER, WITHOUT), (HOSTLER, CODEX_SERVER))  # the columns of each
 
 
 @dataclass
@@ -44,12 +46,16 @@ class Result:
         allowed = max(self.limit * other, other + self.slack) if self.slack else self.limit * other
         return self.figures[HOSTLER] <= allowed
 
+    @property
+    def columns(self) -> Sequence[str]:
+        return next(table for table in TABLES if self.figures.keys() <= set(table))
+
     def cells(self) -> list[str]:
-        figures = [self._amount(self.figures[name]) if name in self.figures else "" for name in CONTENDERS]
+        figures = [self._amount(self.figures[name]) if name in self.figures else "" for name in self.columns]
         if self.limit is None:
             return [self.row, self.agent, *figures, "", "", ""]
-        ratio = f"{self.ratio:.2f}" if self.against else ""
-        target = f"{self.limit}x {self.against}" if self.against else self._amount(self.limit)
+        ratio = f"{self.ratio:.{2 if self.limit >= 0.1 else 3}f}" if self.against else ""
+        target = f"{self.limit:.3g}x {self.against}" if self.against else self._amount(self.limit)
         if self.slack:
             target += f", or {self._amount(self.slack)} more"
         return [self.row, self.agent, *figures, ratio, target, "met" if self.met else "**not met**"]
@@ -72,13 +78,16 @@ def describe_setting(agents: Sequence[str]) -> dict[str, dict[str, str]]:
 
 
 def markdown(results: Sequence[Result], setting: Mapping[str, Mapping[str, str]]) -> str:
-    header = ["Row", "Agent", *CONTENDERS, "Ratio", "At most", "Verdict"]
-    table = [header, ["---"] * len(header), *(result.cells() for result in results)]
+    tables = []
+    for columns in TABLES:
+        header = ["Row", "Agent", *columns, "Ratio", "At most", "Verdict"]
+        if rows := [result.cells() for result in results if result.columns == columns]:
+            tables.append("\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *rows]))
     notes = [
         f"{title.capitalize()}: {', '.join(f'{name} {value}' for name, value in facts.items())}."
         for title, facts in setting.items()
     ]
-    return "\n\n".join(["\n".join(f"| {' | '.join(cells)} |" for cells in table), *notes])
+    return "\n\n".join([*tables, *notes])
 
 
 def as_json(results: Sequence[Result], setting: Mapping[str, Mapping[str, str]]) -> str:

@@ -3,29 +3,25 @@
 import asyncio
 import json
 import sys
-from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any, TypeVar
 
-from benchmarks import growth
+from benchmarks import exec_server, growth, proxy, sandbox
 from benchmarks.report import Result
 from benchmarks.script import BURST_WORDS
 from benchmarks.stage import BARE, CONTENDERS, HOSTLER, MIB, SANDBOX_AGENT, SDK, Runner, Stage
+from benchmarks.timing import SETTLE_SECONDS, interleave, medians
 
-T = TypeVar("T")
-
-SETTLE_SECONDS = 0.1  # an agent works on for a moment after its turn, which must not slow the next contender
 STORED_CONVERSATIONS = 36
 LIVE_CONVERSATIONS = 8
 
 
 async def latency(stage: Stage, agent: str, repeats: int) -> list[Result]:
     async with _runners(stage, agent, conversing=True) as runners:
-        turns = await _interleave(runners, repeats, lambda runner: runner.client.call("paced"))
+        turns = await interleave(runners, repeats, lambda runner: runner.client.call("paced"))
     ms = {name: median(delay for turn in each for delay in turn) * 1e3 for name, each in turns.items()}
     added = {name: ms[name] - ms[BARE] for name in (HOSTLER, SANDBOX_AGENT)}
     return [
@@ -45,21 +41,21 @@ async def burst(stage: Stage, agent: str, repeats: int) -> list[Result]:
         return seconds, whole, cpu
 
     async with _runners(stage, agent) as runners:
-        bursts = await _interleave(runners, repeats, measure)
-    ms = _medians({name: [seconds for seconds, _, _ in each] for name, each in bursts.items()})
+        bursts = await interleave(runners, repeats, measure)
+    ms = medians({name: [seconds for seconds, _, _ in each] for name, each in bursts.items()})
     broken = {name: sum(not whole for _, whole, _ in each) for name, each in bursts.items()}
     cpu = {name: [cpu / len(BURST_WORDS) for _, _, cpu in bursts[name]] for name in (HOSTLER, SANDBOX_AGENT)}
     return [
         Result(f"Burst of {len(BURST_WORDS):,} deltas", agent, ms, "ms", 1.15, BARE),
         Result(f"Bursts that lost text, of {repeats}", agent, broken, "", 0),
-        Result("Host CPU per delta in a burst", agent, _medians(cpu, 1e6), "µs", 0.2, SANDBOX_AGENT),
+        Result("Host CPU per delta in a burst", agent, medians(cpu, 1e6), "µs", 0.2, SANDBOX_AGENT),
     ]
 
 
 async def warm(stage: Stage, agent: str, repeats: int) -> list[Result]:
     async with _runners(stage, agent, conversing=True) as runners:
-        seconds = await _interleave(runners, repeats, lambda runner: runner.client.call("turn"), settle=0.03)
-    return [Result("Warm turn", agent, _medians(seconds), "ms", 1.1, BARE)]
+        seconds = await interleave(runners, repeats, lambda runner: runner.client.call("turn"), settle=0.03)
+    return [Result("Warm turn", agent, medians(seconds), "ms", 1.1, BARE)]
 
 
 async def new(stage: Stage, agent: str, repeats: int) -> list[Result]:
@@ -69,7 +65,7 @@ async def new(stage: Stage, agent: str, repeats: int) -> list[Result]:
             await runner.client.call("close")
             return seconds
 
-        return Result(title, agent, _medians(await _interleave(runners, repeats, measure)), "ms", 1.25, BARE)
+        return Result(title, agent, medians(await interleave(runners, repeats, measure)), "ms", 1.25, BARE)
 
     async with _runners(stage, agent) as runners:
         return [
@@ -83,14 +79,14 @@ async def step(title: str, name: str, stage: Stage, agent: str, repeats: int) ->
         for runner in runners.values():
             await runner.client.call("begin", name == "tool")
             await runner.client.call(name)  # unmeasured: it warms the step, and leaves `resume` with no process
-        seconds = await _interleave(runners, repeats, lambda runner: runner.client.call(name), settle=0.05)
-    return [Result(title, agent, _medians(seconds), "ms", 1.25, BARE, slack=2)]
+        seconds = await interleave(runners, repeats, lambda runner: runner.client.call(name), settle=0.05)
+    return [Result(title, agent, medians(seconds), "ms", 1.25, BARE, slack=2)]
 
 
 async def one_shot(stage: Stage, agent: str, repeats: int) -> list[Result]:
     async with _runners(stage, agent, [HOSTLER, SDK]) as runners:
-        seconds = await _interleave(runners, repeats, lambda runner: runner.client.call("one_shot"))
-    return [Result("One prompt from a new interpreter", agent, _medians(seconds), "ms", 0.5, SDK)]
+        seconds = await interleave(runners, repeats, lambda runner: runner.client.call("one_shot"))
+    return [Result("One prompt from a new interpreter", agent, medians(seconds), "ms", 0.5, SDK)]
 
 
 async def ls(stage: Stage, agent: str, repeats: int) -> list[Result]:
@@ -102,8 +98,8 @@ async def ls(stage: Stage, agent: str, repeats: int) -> list[Result]:
         while len(json.loads((await runner.client.call("command", *commands[HOSTLER]))[1])) < STORED_CONVERSATIONS:
             await runner.open()
             await runner.client.call("close")
-        runs = await _interleave(commands, repeats, lambda argv: runner.client.call("command", *argv), settle=0)
-    ms = _medians({name: [seconds for seconds, _ in each] for name, each in runs.items()})
+        runs = await interleave(commands, repeats, lambda argv: runner.client.call("command", *argv), settle=0)
+    ms = medians({name: [seconds for seconds, _ in each] for name, each in runs.items()})
     return [Result("`hostler ls --json`; bare is `python -c pass`", agent, ms, "ms", 4, BARE)]
 
 
@@ -138,7 +134,14 @@ ROWS: dict[str, tuple[Row, int]] = {  # with the default number of repeats
     "memory": (memory, 1),
     "import": (growth.importing, 1),
     "long-fork": (growth.long_fork, 1),
+    "sandbox": (sandbox.cost, 8),
+    "proxy": (proxy.streams, 3),
+    "exec-calls": (exec_server.calls, 6),
+    "exec-memory": (exec_server.stalled_reader, 1),
+    "exec-turn": (exec_server.codex_turn, 3),
 }
+# These are measured once, whichever agents are chosen: with the agent named here, if they run one.
+ONCE = {"sandbox": "claude", "proxy": "", "exec-calls": "", "exec-memory": "", "exec-turn": "codex"}
 
 
 @asynccontextmanager
@@ -151,22 +154,3 @@ async def _runners(
             for runner in runners.values():
                 await runner.open()
         yield runners
-
-
-async def _interleave(
-    subjects: Mapping[str, T], repeats: int, measure: Callable[[T], Awaitable[Any]], settle: float = SETTLE_SECONDS
-) -> dict[str, list[Any]]:
-    """Each round measures every subject once. The order rotates and reverses, so none always follows the same one."""
-    order, samples = deque(subjects), defaultdict(list)
-    for done in range(repeats):
-        order.rotate()
-        if done % len(order) == 0:
-            order.reverse()
-        for name in order:
-            await asyncio.sleep(settle)
-            samples[name].append(await measure(subjects[name]))
-    return samples
-
-
-def _medians(seconds: Mapping[str, Sequence[float]], scale: float = 1e3) -> dict[str, float]:
-    return {name: median(each) * scale for name, each in seconds.items()}

@@ -2,10 +2,12 @@
 
 SHORT, PACED, BURST = "Say ok.", "Speak slowly.", "Speak fast."
 HOLD, STEER, CALL = "Begin, and wait.", "Say when you heard this.", "Call the tool."
+TEST, WORK = "Run the tests.", "Run commands and patch files."
 
 SHORT_ANSWER = "ok"
 PACED_DELTAS, PACE_SECONDS = 40, 0.01
 BURST_WORDS = [f"w{number} " for number in range(20_000)]
+TESTS, COMMANDS, PATCHES = 200, 20, 5
 
 CODEX_TOOL_MODEL = "gpt-5.5"  # the default model reaches a dynamic tool only through JavaScript, which would slow bare
 

@@ -22,6 +22,7 @@ from hostler.process import Command, Output, Process, open_process
 from hostler.testing import IsolatedHome
 
 HOSTLER, BARE, SANDBOX_AGENT, SDK = CONTENDERS = "hostler", "bare", "sandbox-agent", "SDK"
+CODEX_SERVER, WITHOUT = "codex exec-server", "without"
 PATIENCE_SECONDS = 90
 MIB = 2**20
 
@@ -98,7 +99,7 @@ class Stage:
         python = str(SDK_PYTHON) if contender == SDK else sys.executable
         home = home or IsolatedHome(Path(tempfile.mkdtemp(dir=self.root)), self.model_url, [AGENTS / ".bin"])
         argv = [python, "-m", "benchmarks.client", modules[contender], agent, str(home.workspace)]
-        async with _child(f"{contender} with {agent}", argv, home.env) as client:
+        async with child(f"{contender} with {agent}", argv, home.env) as client:
             runner = Runner(client, home, json.loads(await client.line()))
             await runner.open()
             await client.call("close")
@@ -108,11 +109,11 @@ class Stage:
 @asynccontextmanager
 async def open_stage() -> AsyncIterator[Stage]:
     with tempfile.TemporaryDirectory(prefix="bench") as root:
-        async with _child("The model", [sys.executable, "-m", "benchmarks.model"], {}) as model:
+        async with child("The model", [sys.executable, "-m", "benchmarks.model"], {}) as model:
             yield Stage(Path(root), await model.line())
 
 
 @asynccontextmanager
-async def _child(name: str, argv: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[Child]:
+async def child(name: str, argv: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[Child]:
     async with open_process(Command(argv, CHECKOUT, env, stdin=True)) as process:
         yield Child(name, process)

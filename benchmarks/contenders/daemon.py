@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Any
 
 import hostler
 from benchmarks.contenders import Conversation, FullContender, Hear
@@ -52,13 +53,20 @@ print(hostler.run(sys.argv[2], agent=os.path.basename(sys.argv[1])).text)
 
     @asynccontextmanager
     async def host(self) -> AsyncIterator[int]:
+        self._settings: dict[str, Any] = {}
         async with hostler.connect() as self._host:
             yield int(Path(Home().lock).read_text())
+
+    async def configure(self, settings: dict[str, Any]) -> None:
+        """For the conversations to come."""
+        self._settings = settings
 
     async def begin(self, cwd: str, *, tool: bool = False) -> Conversation:
         workspace = await self._host.workspace(cwd)
         model = CODEX_TOOL_MODEL if tool and self.agent == "codex" else None
-        return Hosted(await workspace.conversation(self.agent, model=model, tools=[echo] if tool else []))
+        return Hosted(
+            await workspace.conversation(self.agent, model=model, tools=[echo] if tool else [], **self._settings)
+        )
 
     async def import_session(self, session: str) -> tuple[float, str, int]:
         workspace = await self._host.workspace(".")
