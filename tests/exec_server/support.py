@@ -127,8 +127,19 @@ def workspace_write(workspace):
 @asynccontextmanager
 async def websocket(url, token=TOKEN):
     headers = {"Authorization": f"Bearer {token}"}
-    async with aiohttp.ClientSession() as http, http.ws_connect(url, headers=headers, max_msg_size=BIG) as connection:
-        client = Client(connection.send_str, connection.receive_str)
+    async with (
+        aiohttp.ClientSession() as http,
+        http.ws_connect(url, headers=headers, max_msg_size=BIG, autoping=False) as connection,
+    ):
+
+        async def receive():
+            while (message := await connection.receive()).type is aiohttp.WSMsgType.PING:
+                with suppress(ConnectionError):  # what came before the server closed is still to be read
+                    await connection.pong(message.data)
+            assert message.type is aiohttp.WSMsgType.TEXT, message
+            return message.data
+
+        client = Client(connection.send_str, receive)
         client.connection = connection
         yield client
 

@@ -93,6 +93,8 @@ def calls(home):
         yield "process/read", {"processId": id}
         yield "process/write", {"processId": id, "chunk": "YQ==", "writeId": "w"}
         yield "process/terminate", {"processId": id}
+    yield "process/start", starting("interrupted", "exec sleep 910")
+    for id in ("interrupted", "unknown"):
         yield "process/signal", {"processId": id, "signal": "interrupt"}
 
 

@@ -43,6 +43,15 @@ async def test_a_waiting_read_and_a_full_stdin_hold_up_nothing(client, monkeypat
     assert [await client.answer(write) for write in writes] == [{"status": "stdinClosed"}] * 2
 
 
+async def test_writes_sent_right_behind_a_start_keep_their_order(client):
+    await client.send("process/start", **starting("p", "cat", pipeStdin=True))
+    lines = [b"%d\n" % number for number in range(1000)]
+    for line in lines:
+        await client.send("process/write", processId="p", chunk=encoded(line), writeId=line.decode())
+    await client.call("process/closeStdin", processId="p")
+    assert (await client.finished("p"))[0] == b"".join(lines)
+
+
 async def test_terminate_asks_first_and_reaches_what_outlived_the_command(client):
     await client.start("polite", "trap 'echo bye; exit 3' TERM; echo up; while :; do sleep .01; done 2>/dev/null")
     await client.until(lambda: client.output("polite"))
@@ -104,7 +113,7 @@ async def test_offline_commands_share_a_sandbox_unless_our_client_wants_to_hear_
     sandbox = workspace_write(tmp_path)
     sandbox["permissions"]["network"] = "restricted"
     pids = []
-    for id in "abc":  # a new sandbox counts its processes from the start
+    for id in "abcdef":  # a new sandbox counts its processes from the start
         pids.append((await client.run(id, "echo $$", sandbox=sandbox))[0])
     assert len(set(pids)) > 1
 

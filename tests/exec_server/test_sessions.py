@@ -124,6 +124,23 @@ async def test_a_session_is_taken_over_only_from_a_connection_that_has_gone_sile
         assert (again, await poll_to_the_end(other, "p")) == ({"status": "accepted"}, (b"once\n", 0))
 
 
+async def test_a_connection_that_is_full_of_unread_answers_does_not_keep_a_child_from_the_next(
+    url, monkeypatch, patient, tmp_path
+):
+    monkeypatch.setattr(limits, "SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr(limits, "UNSENT_BYTES", 2**20)
+    (tmp_path / "large").write_bytes(bytes(2**20))
+    async with websocket(url) as old, websocket(url) as new:
+        await old.greet()
+        await old.start("p", f"until [ -e {tmp_path}/go ]; do sleep .01; done; seq {COUNT}")
+        for _ in range(40):
+            await old.send("fs/readFile", path=(tmp_path / "large").as_uri())
+        (tmp_path / "go").touch()
+        await until(lambda: processes("seq", str(COUNT)))
+        await resume(new, old.session)
+        assert await poll_to_the_end(new, "p") == (NUMBERS, 0)
+
+
 async def test_a_session_that_nobody_resumes_ends_with_its_processes(url, monkeypatch):
     monkeypatch.setattr(limits, "SESSION_SECONDS", 0.05)
     async with websocket(url) as old:

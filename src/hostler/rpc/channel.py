@@ -24,6 +24,7 @@ class Channel(asyncio.Protocol):
         self.on_pong: Callable[[int], None] | None = None  # all that was sent before that ping has arrived
         self.error: Disconnected | None = None  # set once nothing more will arrive
         self.writable = True
+        self.on_room: set[Callable[[], None]] = set()  # each is called once, when it is `writable` again
         self._framing = framing
         self._on_made = on_made
         self._loop = asyncio.get_running_loop()
@@ -90,10 +91,14 @@ class Channel(asyncio.Protocol):
         self._end(Disconnected("The connection closed."))
 
     def close(self, reason: bytes = NORMAL) -> None:
-        """Say goodbye, and close once all is written. `transport.abort` does not wait."""
+        """Say goodbye, and close once all is written."""
         self._control(CLOSE, reason)
         self.stop_receiving()
         self.transport.close()
+
+    def abort(self) -> None:
+        if not self.lost.is_set():
+            self.transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -139,6 +144,8 @@ class Channel(asyncio.Protocol):
     def resume_writing(self) -> None:
         self.writable = True
         self._room.set()
+        while self.on_room:
+            self.on_room.pop()()
         if self._owed_pong is not None:
             self._loop.call_soon(self._control, PONG, self._owed_pong)
             self._owed_pong = None

@@ -47,7 +47,7 @@ async def dial(url: str, token: str | None, limit: int) -> Channel:
         if status != "101" or headers.get("sec-websocket-accept") != _proof(key):
             raise Disconnected(f"{url} did not answer as a WebSocket server (HTTP {status[:20]}). Check the URL.")
     except BaseException:
-        channel.transport.abort()
+        channel.abort()
         raise
     channel.upgrade(Frames(limit, client=True))
     return channel

@@ -23,10 +23,9 @@ from hostler.rpc.framing import Oversized
 log = logging.getLogger("hostler")
 
 NO_ID = -1
-LAST_WORDS_SECONDS = 1.0
 UNDECODABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 LEADING_ID = re.compile(
-    rb'\s*\{(?:\s*"(?:jsonrpc|method)"\s*:\s*"[\w./]*"\s*,)*\s*"id"\s*:\s*(-?\d+|"[ !#-\[\]-~]*")\s*,'
+    rb'\s*\{(?:\s*"(?:jsonrpc|method)"\s*:\s*"[\w./]*"\s*,)*\s*"id"\s*:\s*(0|-?[1-9]\d*|"[ !#-\[\]-~]*")\s*,'
 )
 
 P = TypeVar("P")
@@ -57,7 +56,7 @@ class Connection:
             await self._read_all.wait()
             self._detach()
             if self._tasks:  # a client that has only closed its own half still hears the quick answers
-                await asyncio.wait(self._tasks, timeout=LAST_WORDS_SECONDS)
+                await asyncio.wait(self._tasks, timeout=limits.LAST_WORDS_SECONDS)
         finally:
             self._read_all.set()
             self._detach()

@@ -22,6 +22,7 @@ class Job:
         self.failure: Exception | None = None
         self._child: Process | None = None
         self._tried = asyncio.Event()
+        self._line = asyncio.Lock()
         self._terminated = asyncio.Event()
         self._write_ids: dict[str, None] = {}
         self._unread = 0
@@ -30,7 +31,8 @@ class Job:
 
     async def child(self) -> Process | None:
         """Waits for the start, so that calls sent right behind it keep their order. `None` if it failed."""
-        await self._tried.wait()
+        async with self._line:  # or one that comes just after the start could pass those that waited for it
+            await self._tried.wait()
         return self._child
 
     async def write(self, child: Process, id: str, data: bytes) -> bool:

@@ -8,6 +8,7 @@ MESSAGE_BYTES = MAX_REQUEST_BYTES
 SESSIONS = 1024
 SESSION_SECONDS = 80.0  # after its connection has gone
 HANDSHAKE_SECONDS = 10.0
+LAST_WORDS_SECONDS = 1.0  # for the answers still owed to a connection that is closing
 HEARTBEAT_SECONDS = 5.0
 SILENCE_SECONDS = 3.0  # after which a connection that answers no ping must give up its session to a resume
 

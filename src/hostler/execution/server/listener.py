@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from hostler.execution.server import limits
-from hostler.execution.server.connection import LAST_WORDS_SECONDS, Connection
+from hostler.execution.server.connection import Connection
 from hostler.execution.server.machine import Machine
 from hostler.execution.server.peer import Peer
 from hostler.execution.server.session import Sessions
@@ -53,7 +53,7 @@ class Server:
         task = asyncio.create_task(self._serve(channel))
         self._connections.add(task)
         task.add_done_callback(self._connections.discard)
-        task.add_done_callback(lambda _: channel.transport.abort())
+        task.add_done_callback(lambda _: channel.abort())
 
     async def _serve(self, channel: Channel) -> None:
         with suppress(Disconnected, TimeoutError):
@@ -62,7 +62,7 @@ class Server:
             if welcome:
                 await Connection(self._machine, self._sessions, Peer(channel, websocket=bool(self._allows))).serve()
             channel.close()
-            async with asyncio.timeout(LAST_WORDS_SECONDS):
+            async with asyncio.timeout(limits.LAST_WORDS_SECONDS):
                 await channel.lost.wait()
 
     async def _close(self) -> None:

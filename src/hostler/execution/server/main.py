@@ -15,9 +15,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from hostler.execution.local import LocalExecutor
-from hostler.execution.server import access
+from hostler.execution.server import access, limits
 from hostler.execution.server.bridge import bridge
-from hostler.execution.server.connection import LAST_WORDS_SECONDS
 from hostler.execution.server.listener import Server
 from hostler.execution.server.machine import Machine
 from hostler.home import Home
@@ -65,7 +64,7 @@ async def _on_stdio(server: Server) -> None:
     thread = threading.Thread(target=bridge, args=[theirs], daemon=True)
     thread.start()
     await server.serve_one(ours)
-    await asyncio.to_thread(thread.join, LAST_WORDS_SECONDS)
+    await asyncio.to_thread(thread.join, limits.LAST_WORDS_SECONDS)
 
 
 @contextmanager

@@ -62,10 +62,9 @@ class Outbox:
 
     async def room(self) -> None:
         """Returns when `full` may have changed."""
-        if self._peer and not self._peer.channel.writable and not self._peer.channel.lost.is_set():
-            await self._peer.channel.drain()
-        else:
-            await self._changed.wait()
+        if self._peer and not self._peer.channel.writable:
+            self._peer.channel.on_room.add(self.wake)
+        await self._changed.wait()
 
     def add(self, event: ProcessEvent) -> None:
         if isinstance(event, Gap):

@@ -36,6 +36,11 @@ class Peer:
         if self._heartbeat:
             self._heartbeat.cancel()
 
+    def dismiss(self) -> None:
+        """Should it be alive after all, it has a moment to hear why its calls have failed."""
+        self.channel.stop_receiving()
+        asyncio.get_running_loop().call_later(limits.LAST_WORDS_SECONDS, self.channel.abort)
+
     def notify(self, params: wire.Body) -> None:
         self.channel.send(wire.notification(params))
 

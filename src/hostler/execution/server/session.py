@@ -91,7 +91,7 @@ class Session:
         return wire.Written("accepted" if await job.write(child, params.write_id, data) else "stdinClosed")
 
     async def signal(self, params: wire.Signal) -> wire.Body:
-        if (job := self._jobs.get(params.process_id)) and (child := await job.child()) and not job.task.done():
+        if (job := self._jobs.get(params.process_id)) and (child := await job.child()):
             child.interrupt()
         return wire.Body()
 
@@ -151,7 +151,7 @@ class Sessions:
             if old.channel.silence() < limits.SILENCE_SECONDS:
                 old.ping()
                 raise wire.StillAttached("The session is still attached to another connection. Close that, or retry.")
-            old.channel.stop_receiving()
+            old.dismiss()
         if timer := self._detached.pop(session.id, None):
             timer.cancel()
         session.attach(peer)
