@@ -1,12 +1,14 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from execution.support import can_write, program, reads, run, succeeds, write
 from hostler.execution import Access
-from hostler.execution.defaults import default_policy
+from hostler.execution.defaults import cache_variables, default_policy
+from hostler.execution.secrets import secret_paths
 from hostler.model.errors import Misuse
 
 pytestmark = pytest.mark.usefixtures("hostler_leak_check")
@@ -73,6 +75,38 @@ async def test_secrets_are_hidden(policy, user):
     }
     assert await run(policy(env=env, hidden=[user / "hostler"]), f"grep -rl canary {user}") == f"{user}/.profile"
     assert {secret.read_text() for secret in secrets} == {"canary"}
+
+
+def test_a_macs_secrets_are_known(user, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    names = ".ssh", "Library/Keychains", "Library/Cookies", "Library/Application Support/Google/Chrome"
+    assert {user / name for name in names} <= set(secret_paths(user, {}))
+
+
+async def test_every_cache_is_the_sandboxs_own_even_if_the_user_has_moved_it(policy, user):
+    cache = Path("/tmp/cache")
+    env = {"HOME": str(user), "PATH": os.defpath, "MAVEN_OPTS": "-Xmx1g"}
+    env |= {name: str(user / name) for name in ("PIP_CACHE_DIR", "GOMODCACHE", "CARGO_HOME", "XDG_CACHE_HOME")}
+    moved = cache_variables(cache, env)
+    assert moved.pop("MAVEN_OPTS") == "-Xmx1g -Dmaven.repo.local=/tmp/cache/maven"
+    assert {"PIP_CACHE_DIR", "GOMODCACHE", "CARGO_HOME", "XDG_CACHE_HOME", "npm_config_cache"} <= moved.keys()
+    script = " && ".join(f"mkdir -p ${name} && touch ${name}/entry" for name in moved)
+    assert await succeeds(policy(env=env, extra={cache: Access.PRIVATE}), script, env=env | moved)
+    assert os.listdir(user) == [".profile"]
+
+
+async def test_cargo_keeps_its_settings_and_programs_but_shares_no_downloads(policy, workspace, user):
+    cargo = user / ".cargo"
+    write(cargo / "config.toml", "settings ")
+    program(cargo / "bin/cargo")
+    write(cargo / "credentials.toml")
+    write(cargo / "registry/crate")
+    env = {"HOME": str(user), "PATH": f"{cargo}/bin:{os.defpath}"}
+    env |= cache_variables(Path("/tmp/cache"), env, workspace)
+    script = "cd ${CARGO_HOME:-~/.cargo}; cat *.toml registry/*; cargo; mkdir registry && touch registry/new && echo ok"
+    assert await run(policy(env=env), f"{script}; echo > config.toml", env=env) == "settings ran\nok"
+    assert (os.listdir(cargo / "registry"), (cargo / "config.toml").read_text()) == (["crate"], "settings ")
+    assert cache_variables(Path("/tmp/cache"), env, user / "project")["CARGO_HOME"] == "/tmp/cache/cargo"
 
 
 async def test_run_is_hidden_but_name_resolution_is_not(policy):

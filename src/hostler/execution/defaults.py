@@ -3,6 +3,7 @@
 import os
 import pwd
 import shutil
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -69,31 +70,53 @@ def default_policy(
     open_places = {*rules, *homes}
     # A variable such as XDG_RUNTIME_DIR may name /tmp or the home itself.
     rules |= {path: Access.HIDDEN for path in secrets if path not in open_places}
+    cargo, cargo_settings = _cargo_settings(env, workspace)
+    if cargo_settings and cargo not in open_places and not _touches(follow(cargo), workspace):
+        rules[cargo] = Access.PRIVATE
     rules |= dict.fromkeys(hidden, Access.HIDDEN)
-    if any(access is Access.HIDDEN and _is_same(path, workspace) for path, access in rules.items()):
+    present = {path: follow(path).real for path in rules if exists(path)}
+    if any(rules[path] is Access.HIDDEN and _is_same(path, workspace) for path in present):
         raise Misuse(f"{workspace} holds secrets, so it cannot be a workspace. Choose a project's directory.")
     top = _top_of_repository(workspace, homes, rules)
     own, guarded = _workspace_rules(workspace, top, env)
     _override(rules, {top: Access.READ, **(own if writable else {workspace: Access.READ})})
 
-    real_rules = {follow(path).real: access for path, access in {**rules, **extra}.items() if exists(path)}
+    present |= {path: follow(path).real for path in (top, *own, *extra) if exists(path)}
+    real_rules = {present[path]: access for path, access in {**rules, **extra}.items() if path in present}
     if writable:
         rules |= dict.fromkeys(_writable(guarded, real_rules), Access.READ)
     else:  # so that this sandbox too clears up after a crash
         rules |= dict.fromkeys(_standins([*own, *guarded], top), Access.READ)
-    wanted = [*homes, *map(Path, NEEDED_FROM_RUN), *_program_places(env, programs, workspace)]
+    wanted = [*homes, *map(Path, NEEDED_FROM_RUN), *cargo_settings, *_program_places(env, programs, workspace)]
     rules |= dict.fromkeys(_masked(wanted, real_rules, workspace), Access.READ)
     _override(rules, extra)
     return Policy(rules)
 
 
-def cache_variables(cache: Path, env: Mapping[str, str]) -> dict[str, str]:
+def cache_variables(cache: Path, env: Mapping[str, str], workspace: Path = Path("/")) -> dict[str, str]:
     """What to add to `env` so that tools use `cache`. The user's own caches are read-only, as they hold programs."""
     places = CACHES | {name: name.lower() for name in MOVED_CACHES if name in env}
     if shutil.which("pnpm", path=env.get("PATH", "")):  # its name before pnpm 11, which npm warns of
         places["npm_config_store_dir"] = CACHES["pnpm_config_store_dir"]
+    if _cargo_settings(env, workspace)[1]:
+        del places["CARGO_HOME"]
     maven = f"{env.get('MAVEN_OPTS', '')} -Dmaven.repo.local={cache}/maven".lstrip()
     return {name: str(cache / place) for name, place in places.items()} | {"MAVEN_OPTS": maven}
+
+
+def _cargo_settings(env: Mapping[str, str], workspace: Path) -> tuple[Path, list[Path]]:
+    """Cargo's home, and the settings there that would be lost if it moved. It then stays, as a private directory.
+
+    No variable names them, but cargo also reads any `.cargo` above the workspace.
+    """
+    home = Path(env.get("CARGO_HOME") or f"{env.get('HOME', '')}/.cargo")
+    if (
+        sys.platform != "linux"
+        or not home.is_absolute()
+        or (home.name == ".cargo" and home.parent in workspace.parents)
+    ):
+        return home, []
+    return home, [path for name in ("config.toml", "config") if exists(path := home / name)]
 
 
 def _override(rules: dict[Path, Access], others: Mapping[Path, Access]) -> None:

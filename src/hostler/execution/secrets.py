@@ -1,5 +1,6 @@
 """Where a user's secrets, and the sockets that lead out of a sandbox, usually are."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -19,6 +20,21 @@ IN_HOME = (
     # histories
     ".bash_history .zsh_history .zhistory .histfile .sh_history .python_history .node_repl_history",
     ".psql_history .mysql_history .sqlite_history .rediscli_history",
+)
+
+# On macOS, below ~/Library.
+IN_LIBRARY = (
+    *("Keychains", "Cookies", "HTTPStorages", "Accounts", "Safari", "Mail", "Messages", "Thunderbird"),
+    *("Containers/com.apple.Safari", "Containers/com.apple.mail", "Containers/com.bitwarden.desktop"),
+    *("Containers/com.docker.docker", "Group Containers/2BUA8C4S2C.com.1password", "Preferences/helm/registry"),
+    *(
+        f"Application Support/{name}"
+        for name in (
+            *("Google/Chrome", "Google/Chrome Beta", "Chromium", "BraveSoftware", "Microsoft Edge", "Vivaldi", "Arc"),
+            *("com.operasoftware.Opera", "Firefox", "1Password", "Bitwarden", "Bitwarden CLI", "KeePassXC"),
+            *("doctl", "glab-cli", "sops", "pypoetry/auth.toml"),
+        )
+    ),
 )
 
 # Each XDG variable, its default, and the secrets below it.
@@ -68,6 +84,8 @@ def _remembered(home: Path, variables: tuple[tuple[str, str], ...]) -> tuple[Pat
 
 def _secret_paths(home: Path, env: Mapping[str, str]) -> Iterator[Path]:
     yield from (home / name for names in IN_HOME for name in names.split())
+    if sys.platform == "darwin":
+        yield from (home / "Library" / name for name in IN_LIBRARY)
     for variable, default, names in IN_XDG:
         for base in (home / default, *_paths_in(env.get(variable, ""))):
             yield from (base / name for name in names.split())
