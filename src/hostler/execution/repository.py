@@ -71,6 +71,7 @@ def sources(git: Path, checkout: Path | None, env: Mapping[str, str]) -> Iterato
     home = Path(env.get("HOME", "/"))
     own = [git / "config", git / "config.worktree"]
     users = [home / ".gitconfig", Path(env.get("XDG_CONFIG_HOME") or home / ".config", "git/config")]
+    users += map(Path, filter(None, [env.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig"), env.get("GIT_CONFIG_GLOBAL")]))
     settings, included = gitconfig.load([*users, *own], home)
     latest = dict(settings)
     yield from ((path, True) for path in own)
@@ -83,7 +84,8 @@ def sources(git: Path, checkout: Path | None, env: Mapping[str, str]) -> Iterato
     for hooks in dict.fromkeys([git / "hooks", *named[: gitconfig.MAX_FILES]]):
         if base.is_relative_to(os.path.realpath(hooks)):
             continue  # the whole checkout
-        yield hooks.parent if hooks.name == "_" else hooks, True  # husky's hooks run the scripts one level up
+        is_huskys = hooks.name == "_" and hooks.parent != base  # which run the scripts one level up
+        yield hooks.parent if is_huskys else hooks, True
         with suppress(OSError), os.scandir(hooks) as found:
             links = [Path(hook.path) for hook in found if hook.is_symlink()]
             yield from ((link, False) for link in links[: gitconfig.MAX_FILES])

@@ -63,7 +63,8 @@ class Watch:
             writable = {self._root, *(path for path, access in rules.items() if access is Access.WRITE)}
             watched, complete = self._walk()
             outside = (path for path in writable if not inside(path, writable) and os.path.exists(f"{path}/HEAD"))
-            places = {place for path in (*watched, *(f"{git}/HEAD" for git in outside)) for place in _places(path, env)}
+            watched += (f"{git}/HEAD" for git in outside)
+            places = {place for path in watched for place in _places(path, Path(self._root, ".git"), env)}
             names = set()
             for place in places:
                 for path, changed in _changes(place, writable):
@@ -113,16 +114,19 @@ def _list(directory: str, changed: int) -> Listing:
     )
 
 
-def _places(path: str, env: Mapping[str, str]) -> Iterator[str]:
-    """Those that a watched name makes git or an agent read."""
+def _places(path: str, own: Path, env: Mapping[str, str]) -> Iterator[str]:
+    """Those that a watched name makes git or an agent read. `own` is the workspace's git directory."""
     directory, name = os.path.split(path)
     if name.lower() == "head":  # git takes any directory with these for a repository
         if os.path.exists(f"{directory}/refs") or os.path.exists(f"{directory}/commondir"):
             yield from _git_places(Path(directory), None, env)
     elif name.lower() == ".git":
-        if os.path.islink(path) or not os.path.isdir(path):
-            yield path
         git = Path(path) if os.path.isdir(path) else repository.pointed_at(Path(path))
+        is_worktree = git.parent == own / "worktrees" and repository.pointed_at(git / "commondir") == own
+        if os.path.islink(path) or not (os.path.isdir(path) or is_worktree):
+            yield path
+        if is_worktree:  # a relative hooks path is now also one in this checkout
+            yield from _git_places(own, Path(directory), env)
         yield from _git_places(git, Path(directory), env)
     elif "/node_modules/" not in path:  # many packages are published with their authors' settings
         yield path
