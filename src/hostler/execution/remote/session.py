@@ -11,7 +11,7 @@ import msgspec
 
 from hostler.execution import wire
 from hostler.execution.remote.backlog import Backlog
-from hostler.execution.remote.transports import is_websocket, open_channel
+from hostler.execution.remote.transports import acknowledge, is_websocket, open_channel
 from hostler.model.errors import Closed, Disconnected, HostlerError, TooLarge, Unsupported
 from hostler.rpc import jsonrpc
 from hostler.rpc.channel import Channel
@@ -181,6 +181,8 @@ class Session:
                 self._dispatch(message)
             while True:
                 listener = self._dispatch(self._decode(await channel.receive()))
+                if not self.ours:
+                    acknowledge(channel)
                 if listener and listener.backlog.crowded:
                     await self._hold()
 

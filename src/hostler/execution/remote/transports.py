@@ -39,6 +39,13 @@ def open_channel(target: str, token: str | None) -> AbstractAsyncContextManager[
     return _over_command(target)
 
 
+def acknowledge(channel: Channel) -> None:
+    """Codex's server leaves Nagle's algorithm on, so its next message would wait 40 ms for the kernel to do this."""
+    if hasattr(socket, "TCP_QUICKACK") and (connection := channel.transport.get_extra_info("socket")):
+        with suppress(OSError):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+
 @asynccontextmanager
 async def _over_socket(target: str, dialling: Awaitable[Channel]) -> AsyncIterator[Channel]:
     try:
@@ -101,6 +108,7 @@ async def _over_command(line: str) -> AsyncIterator[Channel]:
 
 class _Pipes(asyncio.Transport):
     def __init__(self, process: Process) -> None:
+        super().__init__()
         self._process = process
         self._closing = False
         self._reading = asyncio.Event()
