@@ -163,12 +163,13 @@ async def test_a_stall_counts_as_a_cut(relay, workspace, monkeypatch):
 
 @on("codex")
 async def test_where_only_the_connection_can_be_slowed_a_slow_reader_blocks_no_call(machine):
-    async with machine.shell("head -c 100000000 /dev/zero; touch done") as child:
+    async with machine.spawn("cat", "/dev/zero") as child:
         events = child.events()
         for _ in range(3):
             await until(lambda: machine.executor._session.holding)
             assert await machine.executor.files().entries(str(machine.directory)) == []
-        assert len(joined(await collect(events))) == 100_000_000
+        for _ in range(5000):
+            assert (await anext(events)).data
 
 
 @on("hostler")

@@ -87,8 +87,6 @@ async def test_interrupt_and_terminate_reach_a_running_command(machine):
         child.write(bytes(2**21))  # which it never reads
         assert await child.terminate() is True
         assert isinstance((await collect(child.events()))[-1], Closed)
-        with pytest.raises(StdinClosed):
-            await child.drain()
     await until(lambda: not processes("sleep", "600"))
 
 
@@ -137,6 +135,10 @@ async def test_input_can_end_and_a_terminal_can_change_its_size(machine):
         with pytest.raises(StdinClosed):
             child.write(b"more")
         assert await output(child) == b"3000000\n"
+    async with machine.shell("read _", stdin=True) as child:
+        child.write(b"\n" + bytes(2**22))
+        with pytest.raises(StdinClosed):
+            await child.drain()
     async with machine.shell("stty size; read _; stty size", pty=(10, 50)) as child:
         await printed(child, b"10 50")
         child.resize(33, 111)
