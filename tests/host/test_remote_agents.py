@@ -40,12 +40,18 @@ class Box(IsolatedHome):
     def processes(self):
         """All that a relay has started, and the relays."""
         relays = [each for each in processes() if argv_of(each)[-2:] == [HOSTLER, "relay"]]
-        return relays + [child for relay in relays for child in relay.children(recursive=True)]
+        return relays + [each for each in processes() if set(relays) & set(parents_of(each))]
 
 
 def argv_of(process):
     with suppress(psutil.NoSuchProcess):
         return process.cmdline()
+    return []
+
+
+def parents_of(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.parents()
     return []
 
 
@@ -130,7 +136,9 @@ async def test_a_conversation_is_as_it_is_here_and_a_cut_loses_nothing(wire, box
         conversation = await workspace.conversation(agent, tools=[add], sandbox_rules=rules)
 
         work = "git init -q nested; touch ~/notes/kept ~/escaped; curl -s http://refused.test; echo $HOME $CALLERS_OWN."
-        model.script(Shell(work), Call(ADD[agent], {"a": 40, "b": 2}), Ask("Which bird?", ["Heron", "Stork"]), "Done.")
+        model.script(
+            Shell(work), Call(ADD[agent], {"a": 4200000, "b": 42}), Ask("Which bird?", ["Heron", "Stork"]), "Done."
+        )
         turn = await conversation.send("Remember the walrus", attachments=[hostler.File("blob.bin", b"\0\1")])
         async for event in turn:
             if isinstance(event, events.RequestOpened) and event.kind == "question":
@@ -138,8 +146,8 @@ async def test_a_conversation_is_as_it_is_here_and_a_cut_loses_nothing(wire, box
             elif isinstance(event, events.RequestOpened):
                 await conversation.allow(event.request)
         assert (event.status, event.text) == ("completed", "Done.")
-        shell, added, answered = model.requests[-1].tool_results
-        assert (f"{box.home} ." in shell, "42" in added, "Stork" in answered) == (True, True, True)
+        results = [f"{box.home} .", "4200042", "Stork"]
+        assert among("\n".join(model.requests[-1].tool_results), *results) == results
         assert [path.name for path in (box.home / "notes/kept", box.home / "escaped") if path.exists()] == ["kept"]
         [blob] = box.hostler_home.rglob("blob.bin")
         assert str(blob) in model.requests[-1].text
@@ -171,7 +179,7 @@ async def test_a_conversation_is_as_it_is_here_and_a_cut_loses_nothing(wire, box
         assert ((await turn.result()).status, processes("sleep", "987")) == ("stopped", [])
 
         await conversation.close()
-        assert box.processes() == []
+        await until(lambda: not box.processes())
         fork = await conversation.fork(1)
         log = await play(fork, "And now?")
         assert (of(events.Notice, log), among(model.requests[-1].text, "walrus", "Turn left")) == ([], ["walrus"])
@@ -179,15 +187,17 @@ async def test_a_conversation_is_as_it_is_here_and_a_cut_loses_nothing(wire, box
         await conversation.remove()
         assert blob.exists()
         await fork.remove()
-        assert (box.processes(), list((box.hostler_home / "remote").iterdir())) == ([], [])
+        await until(lambda: not box.processes())
+        assert list((box.hostler_home / "remote").iterdir()) == []
     assert not any(TOKEN.encode() in path.read_bytes() for path in home.hostler_home.rglob("*") if path.is_file())
 
 
 async def test_a_connection_lost_for_good_fails_the_turn_and_leaves_nothing(box, model, agent):
     async with open_host() as host:
         conversation = await (await host.workspace(on=box.command)).conversation(agent, approve="auto")
+        await play(conversation, "Remember the walrus")
         model.script(Shell("git init -q nested; sleep 987"))
-        turn = await conversation.send("Remember the walrus")
+        turn = await conversation.send("Wait")
         await first(events.ToolStarted, turn)
         await until(lambda: processes("sleep", "987"))
         there = box.processes()
@@ -214,12 +224,13 @@ async def test_the_command_line_names_the_target_and_a_crashed_hosts_agent_gives
     def cli(*words, **options):
         return asyncio.to_thread(run, *words, **options)
 
-    model.script(Shell("sleep 987"))
+    model.script("Noted.", Shell("sleep 987"))
     there = "--on", wire.url, "--token-file", str(token)
     began = await cli("run", "Remember the walrus", "-a", "theirs", "-C", "sub", "--approve", "auto", "-d", *there)
     name = began.stdout.strip()
+    await cli("send", name, "Wait", "-d")
     await until(lambda: processes("sleep", "987"))
-    old = box.processes()
+    _relay, *old = box.processes()
     daemon = psutil.Process(int((home.hostler_home / "lock").read_text()))
     daemon.send_signal(signal.SIGKILL)
     await until(lambda: not alive([daemon]))
@@ -234,8 +245,40 @@ async def test_the_command_line_names_the_target_and_a_crashed_hosts_agent_gives
     assert (await cli("send", name, "Again")).stdout == "Old processes: 0. Walrus: True.\n"
 
     await cli("rm", name)
-    assert (box.processes(), list((box.hostler_home / "remote").iterdir())) == ([], [])
+    await until(lambda: not box.processes())
+    assert list((box.hostler_home / "remote").iterdir()) == []
     assert TOKEN.encode() not in b"".join(path.read_bytes() for path in home.hostler_home.glob("store.db*"))
+
+
+def test_ssh_has_the_callers_agent_and_a_bridge_that_is_cut_resumes(box, home, model):
+    address, cli = box.tmp / "exec.sock", Cli(home.workspace, ExitStack())
+    (ssh := home.tmp / "ssh").write_text(
+        f'#!/bin/sh\necho "$$ $SSH_AUTH_SOCK" >> {home.tmp}/logins\nshift\nexec "$@"\n'
+    )
+    ssh.chmod(0o755)
+    os.environ |= {"PATH": f"{home.tmp}:{os.environ['PATH']}", "SSH_AUTH_SOCK": "/old"}
+    cli("ls")  # the daemon starts in the old login
+    os.environ["SSH_AUTH_SOCK"] = "/new"
+
+    def logins():
+        return [line.split() for line in (home.tmp / "logins").read_text().splitlines()]
+
+    def words():
+        yield "Before "
+        os.kill(int(logins()[-1][0]), signal.SIGKILL)
+        yield "and after."
+
+    model.script(Say(words()))
+    argv = [HOSTLER, "exec-server", "--listen", f"unix://{address}"]
+    with subprocess.Popen(argv, cwd=box.workspace, env=box.env, stdout=subprocess.PIPE) as server:
+        try:
+            server.stdout.readline()
+            done = cli("run", "Go", "-a", "claude", "--on", f"ssh box {HOSTLER} exec-server --bridge {address}")
+        finally:
+            server.terminate()
+    cli("daemon", "stop")  # it does not wait for a server that is gone
+    assert done.stdout == "Before and after.\n"
+    assert [agent for _, agent in logins()][:3] == ["/new"] * 3  # to look at the workspace, to start, and to resume
 
 
 def test_run_keeps_nothing_over_there(box, model):

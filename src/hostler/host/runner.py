@@ -251,6 +251,8 @@ class Runner:
                 self._on_change()
             elif turn and turn.phase is not Phase.STOPPING:
                 self._recorder.log(signal)
+            elif turn and isinstance(signal, ToolStarted):  # it crossed the stop on its way, and must be waited for
+                turn.tally.ran_tools = True
             if failure := self._recorder.looping:
                 self._recorder.forget_loop()
                 self._enough(failure)

@@ -11,7 +11,7 @@ from hostler.agents.base import Controls, Env
 from hostler.agents.signals import Emit, Remembered
 from hostler.host.endings import error_of
 from hostler.host.handle import Handle
-from hostler.host.planted import SCAN_SECONDS, UNCHECKED, Watch
+from hostler.host.planted import UNCHECKED, Watch
 from hostler.host.remote import messages
 from hostler.host.remote.line import Line, as_sent, open_line
 from hostler.host.tools import ToolRelay
@@ -24,7 +24,8 @@ from hostler.store import Record
 
 R = TypeVar("R")
 
-END_SECONDS = SCAN_SECONDS + 3  # for the tree to end, and the last look at the workspace
+END_SECONDS = 3  # for the tree to end, and the last look at the workspace
+FORCED_END_SECONDS = 10
 
 
 class RemoteAgent(Handle):
@@ -81,7 +82,8 @@ class RemoteAgent(Handle):
                 self._run(self._start())
                 await self._ended.wait()
                 await self._cancel_tasks()
-                async with asyncio.timeout(END_SECONDS):
+                self._line.outwaits_a_cut = not self._polite  # a stop must arrive, but a host must be able to leave
+                async with asyncio.timeout(END_SECONDS if self._polite else FORCED_END_SECONDS):
                     self._last_look = await self._line.call(messages.End(self._polite))
         except Exception as error:
             self.fail(error)

@@ -32,6 +32,7 @@ R = TypeVar("R")
 # pipx and uv install it where the PATH of a service, or of a command over ssh, often does not look.
 START = ("/bin/sh", "-c", 'exec "$(command -v hostler || echo "$HOME/.local/bin/hostler")" relay')
 SSH_AGENT = "SSH_AUTH_SOCK"
+LEAVE_SECONDS = 2
 
 
 def as_sent(record: Record) -> Record:
@@ -57,12 +58,16 @@ async def open_line(
                 raise
             raise Disconnected(f"Cannot reach {on.address}. Check that its server runs. {error}") from None
         command = Command(START, Path(executor.cwd), {}, stdin=True)
-        relay = await stack.enter_async_context(executor.spawn(command, inherit=True))
+        spawned = AsyncExitStack()
+        relay = await spawned.enter_async_context(executor.spawn(command, inherit=True))
         line = Line(on.address, relay, hear, on_loss)
         try:
             yield line
         finally:
             line.reading.cancel()
+            with suppress(TimeoutError):  # the server ends it with the session
+                async with asyncio.timeout(None if line.outwaits_a_cut else LEAVE_SECONDS):
+                    await spawned.aclose()
             await asyncio.wait([line.reading])
 
 
@@ -78,6 +83,7 @@ class Line:
     def __init__(
         self, address: str, relay: Child, hear: Callable[[messages.News], None], on_loss: Callable[[HostlerError], None]
     ) -> None:
+        self.outwaits_a_cut = False  # in order to end the relay
         self._address = address
         self._relay = relay
         self._hear = hear
