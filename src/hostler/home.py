@@ -35,6 +35,7 @@ class Home:
         self.neutral = os.path.join(self.path, "neutral")
         self.markers = os.path.join(self.path, "markers")
         self.remote = os.path.join(self.path, "remote")
+        self.secrets = os.path.join(self.path, "secrets")
         self.given_socket = None if path else os.environ.get(SOCKET)
 
     def create(self) -> None:
@@ -48,6 +49,17 @@ class Home:
             raise StoreFailed(
                 f"Cannot use {self.path} as hostler's home: {error.strerror}. Set HOSTLER_HOME to a directory of yours."
             ) from error
+
+    def hide(self, path: str) -> None:
+        """Keep `path` from every later sandbox of this home, as one must a socket or token that leads out of them."""
+        if (path := os.path.abspath(path)) not in self.hidden():
+            os.makedirs(self.secrets, exist_ok=True)
+            os.symlink(path, os.path.join(self.secrets, os.urandom(8).hex()))
+
+    def hidden(self) -> list[str]:
+        """What no sandbox may see."""
+        links = sorted(os.listdir(self.secrets)) if os.path.isdir(self.secrets) else []
+        return [self.path, self.config_directory, *(os.readlink(os.path.join(self.secrets, link)) for link in links)]
 
 
 def at_socket(path: str, use: "Callable[[str], None]") -> None:

@@ -8,7 +8,7 @@ import pytest
 from execution.servers import origin, upstream
 from hostler import events
 from hostler.testing import Shell
-from support import of, play
+from support import first, of, play
 
 SETTINGS = ".codex/config.toml", ".config/opencode/opencode.json"
 
@@ -21,7 +21,8 @@ def move_provider(home, model, name):
 
 
 def allow(home, *hosts):
-    (home.hostler_home / "config.toml").write_text(f"[sandbox]\nallowed_hosts = {json.dumps(hosts)}\n")
+    with (home.hostler_home / "config.toml").open("a") as config:
+        config.write(f"[sandbox]\nallowed_hosts = {json.dumps(hosts)}\n")
 
 
 def refusals(log):
@@ -80,3 +81,15 @@ async def test_with_an_open_network_hostlers_own_calls_skip_the_users_proxy(begi
         await play(conversation, "Hello")
         await conversation.close()
     assert {b"model.test" in each.split()[1] for each in heard} == {True}
+
+
+@pytest.mark.parametrize("agent", ["claude"])
+async def test_a_refusal_between_turns_is_a_notice_too(begin, model, home, launcher):
+    launcher('(until [ -e go ]; do sleep 0.02; done; curl -s http://late.test) >/dev/null &\nexec $agent "$@"')
+    allow(home)
+    conversation = await begin()
+    log = await play(conversation, "Hello")
+    (home.workspace / "go").touch()
+    notice = await first(events.Notice, conversation.events(), after=log[-1].seq)
+    assert (notice.kind, notice.turn) == ("host_refused", None)
+    assert "late.test" in notice.text

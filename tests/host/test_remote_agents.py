@@ -38,9 +38,9 @@ class Box(IsolatedHome):
         return shlex.join(["env", "-i", "-C", str(self.workspace), *variables, *serve])
 
     def processes(self):
-        """All that a relay has started, and the relays."""
-        relays = [each for each in processes() if argv_of(each)[-2:] == [HOSTLER, "relay"]]
-        return relays + [each for each in processes() if set(relays) & set(parents_of(each))]
+        """All that a deputy has started, and the deputies."""
+        deputies = [each for each in processes() if argv_of(each)[-2:] == [HOSTLER, "deputy"]]
+        return deputies + [each for each in processes() if set(deputies) & set(parents_of(each))]
 
 
 def argv_of(process):
@@ -230,7 +230,7 @@ async def test_the_command_line_names_the_target_and_a_crashed_hosts_agent_gives
     name = began.stdout.strip()
     await cli("send", name, "Wait", "-d")
     await until(lambda: processes("sleep", "987"))
-    _relay, *old = box.processes()
+    _deputy, *old = box.processes()
     daemon = psutil.Process(int((home.hostler_home / "lock").read_text()))
     daemon.send_signal(signal.SIGKILL)
     await until(lambda: not alive([daemon]))
@@ -313,8 +313,8 @@ async def test_each_fault_of_a_target_has_its_next_step(wire, box, home):
         wire.cut()
         await refused(hostler.Disconnected, wire.url, wire.url)
         await refused(hostler.SpawnFailed, r"not found\nInstall hostler .* there", with_hostler(None))
-        await refused(hostler.Unsupported, "has hostler 0.0.0.*same version", with_hostler("echo hostler relay 0.0.0"))
-        garbled = f'echo hostler relay {hostler.__version__}; echo \'{{"type": "Result", "id": 1}}\''
+        await refused(hostler.Unsupported, "has hostler 0.0.0.*same version", with_hostler("echo hostler deputy 0.0.0"))
+        garbled = f'echo hostler deputy {hostler.__version__}; echo \'{{"type": "Result", "id": 1}}\''
         await refused(hostler.AgentFailed, "cannot read", with_hostler(garbled))
         assert await host.conversations() == []
 

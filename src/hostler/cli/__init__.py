@@ -29,10 +29,10 @@ def main() -> int:
 def _run(words: list[str]) -> int:
     if queries.answer(words):
         return 0
-    if words == ["relay"]:  # what a host starts on another machine; no person does
-        from hostler.host.remote import relay
+    if words == ["deputy"]:  # what a host starts on another machine; no person does
+        from hostler.host.remote import deputy
 
-        return relay.main()
+        return deputy.main()
     from hostler.cli.commands import dispatch
 
     return dispatch(words)

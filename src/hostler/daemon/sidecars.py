@@ -111,9 +111,8 @@ class Sidecars:
             programs=[Path(word) for word in argv if os.path.isabs(word) and os.path.isfile(word)],
             extra={directory.resolve(): Access.WRITE, Path(socket): Access.READ},
         )
-        shown = dict.fromkeys(
-            map(Path, workspaces), Access.READ
-        )  # also in /tmp; first, so that what is hidden stays so
+        # Also those in /tmp. They go first, so that what is hidden stays so.
+        shown = dict.fromkeys(map(Path, workspaces), Access.READ)
         return replace(policy, paths={**shown, **policy.paths}, hosts=None)
 
 

@@ -26,7 +26,7 @@ def message_for(record: Record, prompt: Prompt) -> UserMessage:
 
 
 def as_told(message: UserMessage, prompt: Prompt, exchange: Path | None) -> UserMessage:
-    """Without an `exchange`, the agent is on another machine, whose relay saves the files."""
+    """Without an `exchange`, the agent is on another machine, whose deputy saves the files."""
     message = with_files_saved(message, exchange) if exchange else message
     return message if prompt.output is None else replace(message, text=message.text + request_for(prompt.output))
 

@@ -16,7 +16,7 @@ class Lookout:
     def __init__(self, record: Record) -> None:
         self._record = record
         self._watch = Watch(record.root)
-        self._warm = record.on is not None  # another machine's disk is its relay's to watch
+        self._warm = record.on is not None  # another machine's disk is its deputy's to watch
         self._agent: Handle | None = None  # which has used a tool since the last look
         self._found: list[Notice] = []
 

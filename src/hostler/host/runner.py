@@ -249,7 +249,7 @@ class Runner:
             elif signal.subagent:
                 self._recorder.log(signal)
                 self._on_change()
-            elif turn and turn.phase is not Phase.STOPPING:
+            elif (turn and turn.phase is not Phase.STOPPING) or _is_told_once(signal):
                 self._recorder.log(signal)
             elif turn and isinstance(signal, ToolStarted):  # it crossed the stop on its way, and must be waited for
                 turn.tally.ran_tools = True
@@ -309,3 +309,7 @@ class Runner:
                 turn.put_off = [signal for signal in turn.put_off if isinstance(signal, Spent)]
             if turn.dispatch:
                 turn.dispatch.cancel()
+
+
+def _is_told_once(event: BaseEvent) -> bool:
+    return isinstance(event, Notice) and event.kind == "host_refused"

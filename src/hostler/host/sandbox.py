@@ -26,7 +26,7 @@ ACCESS = {"writable": Access.WRITE, "readable": Access.READ, "hidden": Access.HI
 
 
 class ConfiguredPolicy(Policy, frozen=True, kw_only=True):
-    """It also stops holding when `[sandbox]` is edited."""
+    """It also stops holding when `[sandbox]` is edited, or the home has more to hide."""
 
     home: Home
     hidden: frozenset[Path]  # by the user
@@ -43,7 +43,7 @@ class ConfiguredPolicy(Policy, frozen=True, kw_only=True):
 
     def fingerprint(self) -> Hashable:
         try:
-            return super().fingerprint(), load_config(self.home).sandbox
+            return super().fingerprint(), load_config(self.home).sandbox, tuple(self.home.hidden())
         except BadConfig:  # the edit may have been meant to tighten it, and the next start says what is wrong
             return None
 
@@ -112,7 +112,7 @@ class Sandbox(Struct, frozen=True):
             writable=self.settings.sandbox == "workspace",
             env=self.caller,
             hidden=[
-                *map(Path, (home.path, home.config_directory, *filter(os.path.islink, [home.config]))),
+                *map(Path, (*home.hidden(), *filter(os.path.islink, [home.config]))),
                 *(path for agent in agents for path in state_of(agent, self.caller) if path not in own),
                 *hidden,
             ],

@@ -64,7 +64,7 @@ class RemoteAgent(Handle):
         return False
 
     async def planted(self, watch: Watch) -> list[Notice]:
-        """The relay has a watch of its own."""
+        """The deputy has a watch of its own."""
         if not self.error:
             with suppress(Disconnected):
                 return await self._line.call(messages.Planted())
@@ -120,7 +120,7 @@ class _ToolUser(Struct, frozen=True):
 
 
 class _RemoteControls(Controls):
-    """Those of the relay's driver, or with `subagent`, of one that it has adopted."""
+    """Those of the deputy's driver, or with `subagent`, of one that it has adopted."""
 
     def __init__(self, line: Line, subagent: str | None, listeners: dict[str | None, Emit]) -> None:
         self._line = line

@@ -1,4 +1,4 @@
-"""The host's end of a relay: it starts one on a target, calls it and hears its news."""
+"""The host's end of a deputy: it starts one on a target, calls it and hears its news."""
 
 import asyncio
 import os
@@ -30,7 +30,7 @@ from hostler.version import __version__
 R = TypeVar("R")
 
 # pipx and uv install it where the PATH of a service, or of a command over ssh, often does not look.
-START = ("/bin/sh", "-c", 'exec "$(command -v hostler || echo "$HOME/.local/bin/hostler")" relay')
+START = ("/bin/sh", "-c", 'exec "$(command -v hostler || echo "$HOME/.local/bin/hostler")" deputy')
 SSH_AGENT = "SSH_AUTH_SOCK"
 LEAVE_SECONDS = 2
 
@@ -47,7 +47,7 @@ async def open_line(
     hear: Callable[[messages.News], None] = lambda news: None,
     on_loss: Callable[[HostlerError], None] = lambda error: None,
 ) -> AsyncIterator["Line"]:
-    """Leaving the block ends the relay and its agent. Nothing of `caller` is sent but the token."""
+    """Leaving the block ends the deputy and its agent. Nothing of `caller` is sent but the token."""
     caller = os.environ if caller is None else caller
     token = remote.read_token(on.token_file) if on.token_file else caller.get(tokens.VARIABLE, "").strip()
     async with AsyncExitStack() as stack:
@@ -59,8 +59,8 @@ async def open_line(
             raise Disconnected(f"Cannot reach {on.address}. Check that its server runs. {error}") from None
         command = Command(START, Path(executor.cwd), {}, stdin=True)
         spawned = AsyncExitStack()
-        relay = await spawned.enter_async_context(executor.spawn(command, inherit=True))
-        line = Line(on.address, relay, hear, on_loss)
+        deputy = await spawned.enter_async_context(executor.spawn(command, inherit=True))
+        line = Line(on.address, deputy, hear, on_loss)
         try:
             yield line
         finally:
@@ -81,11 +81,15 @@ def _with_ssh_agent(address: str, caller: Env) -> str:
 
 class Line:
     def __init__(
-        self, address: str, relay: Child, hear: Callable[[messages.News], None], on_loss: Callable[[HostlerError], None]
+        self,
+        address: str,
+        deputy: Child,
+        hear: Callable[[messages.News], None],
+        on_loss: Callable[[HostlerError], None],
     ) -> None:
-        self.outwaits_a_cut = False  # in order to end the relay
+        self.outwaits_a_cut = False  # in order to end the deputy
         self._address = address
-        self._relay = relay
+        self._deputy = deputy
         self._hear = hear
         self._on_loss = on_loss
         self._calls = Calls[messages.Result | HostlerError]()
@@ -121,7 +125,7 @@ class Line:
 
     def send(self, message: messages.FromHost) -> None:
         with suppress(HostlerError):  # the reader learns why, and says more
-            self._relay.write(messages.encode(message))
+            self._deputy.write(messages.encode(message))
 
     async def _read_until_lost(self) -> None:
         try:
@@ -133,12 +137,12 @@ class Line:
 
     async def _read(self) -> None:
         lines, greeted, stderr, exit_code = LineSplitter(self._address), False, b"", 0
-        async for event in self._relay.events():
+        async for event in self._deputy.events():
             match event:
                 case Output(_, "stdout", data):
                     for line in lines.feed(data):
                         if greeted:
-                            self._take(messages.decode_from_relay(line))
+                            self._take(messages.decode_from_deputy(line))
                         greeted = greeted or self._is_greeting(line)
                 case Output(_, _, data):
                     stderr = (stderr + data)[-STDERR_TAIL:]
@@ -157,14 +161,14 @@ class Line:
 
     def _is_greeting(self, line: bytes) -> bool:
         """A script that starts hostler may print lines of its own first."""
-        if line.startswith(messages.RELAY) and line != messages.GREETING:
-            theirs = line.removeprefix(messages.RELAY)[:40].decode(errors="replace")
+        if line.startswith(messages.DEPUTY) and line != messages.GREETING:
+            theirs = line.removeprefix(messages.DEPUTY)[:40].decode(errors="replace")
             raise Unsupported(
                 f"{self._address} has hostler {theirs}, and this is {__version__}. Install the same version on both."
             )
         return line == messages.GREETING
 
-    def _take(self, message: messages.FromRelay) -> None:
+    def _take(self, message: messages.FromDeputy) -> None:
         if isinstance(message, messages.Result):
             self._calls.answer(message.id, message)
         else:

@@ -1,4 +1,4 @@
-"""What a host and its relay say to each other, as JSON lines. Both have the same version, so any of it may change."""
+"""What a host and its deputy say to each other, as JSON lines. Both have the same version, so any of it may change."""
 
 from typing import Any, Generic, TypeVar, get_args
 
@@ -16,8 +16,8 @@ from hostler.version import __version__
 
 R = TypeVar("R")
 
-RELAY = b"hostler relay "
-GREETING = RELAY + __version__.encode()  # the relay's first line
+DEPUTY = b"hostler deputy "
+GREETING = DEPUTY + __version__.encode()  # the deputy's first line
 
 
 class Request(Struct, Generic[R], frozen=True, tag=True):
@@ -49,7 +49,7 @@ class Started(Struct, frozen=True):
 
 
 class Start(Request[Started], frozen=True):
-    """Start the relay's one agent. Unless its files are to be `kept`, they end with the relay."""
+    """Start the deputy's one agent. Unless its files are to be `kept`, they end with the deputy."""
 
     record: Record
     kept: bool
@@ -174,11 +174,11 @@ class ToolLine(Struct, frozen=True, tag=True):
 
 FromHost = Call | Cancel | ToolLine
 News = Emitted | Ended | ToolLine
-FromRelay = Result | News
+FromDeputy = Result | News
 
 decode_from_host = msgspec.json.Decoder(FromHost).decode
-decode_from_relay = msgspec.json.Decoder(FromRelay).decode
+decode_from_deputy = msgspec.json.Decoder(FromDeputy).decode
 
 
-def encode(message: FromHost | FromRelay) -> bytes:
+def encode(message: FromHost | FromDeputy) -> bytes:
     return msgspec.json.encode(message) + b"\n"

@@ -1,4 +1,4 @@
-"""A relay's watch for what its agent plants. A look that a lost connection prevents is made up by the next relay."""
+"""A deputy's watch for what its agent plants. A look that a lost connection prevents is made up by the next deputy."""
 
 import asyncio
 import os
@@ -33,7 +33,7 @@ class Sentry:
         if self._due or self._record.settings.sandbox != "workspace":
             return
         self._due = True
-        with suppress(OSError):  # on a full disk, this relay still looks
+        with suppress(OSError):  # on a full disk, this deputy still looks
             self._unchecked.touch()
             os.utime(self._unchecked, ns=(self._watch.since, self._watch.since))
         if not self._warm:  # the first walk is the long one, so it runs while the tool does

@@ -32,7 +32,7 @@ class Site:
 
     @asynccontextmanager
     async def claimed(self, on_rival: Callable[[], object]) -> AsyncIterator[None]:
-        """Be the conversation's one relay. An earlier one, as in the session of a host that crashed, is told to go."""
+        """Be the conversation's one deputy. An earlier one, as in the session of a host that crashed, is told to go."""
         self._own.mkdir(0o700, parents=True, exist_ok=True)
         bell = str(self._own / "bell")
         with open(self._own / "lock", "ab") as lock, socket.socket(socket.AF_UNIX) as listener:
@@ -42,7 +42,7 @@ class Site:
                         ringer.setblocking(False)
                         at_socket(bell, ringer.connect)
                     await asyncio.sleep(ASK_EVERY_SECONDS)
-            LocalExecutor(self.launcher.markers).sweep()  # if that relay was killed, its agent may still be ending
+            LocalExecutor(self.launcher.markers).sweep()  # if that deputy was killed, its agent may still be ending
             Path(bell).unlink(missing_ok=True)
             at_socket(bell, listener.bind)
             listener.listen()

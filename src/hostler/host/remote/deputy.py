@@ -1,4 +1,4 @@
-"""`hostler relay`: holds one agent for a host on another machine, which speaks on its standard streams.
+"""`hostler deputy`: holds one agent for a host on another machine, which speaks on its standard streams.
 
 It has this machine's config, environment and logins, and ends with its input.
 """
@@ -46,11 +46,11 @@ MAX_UNSENT = 256 * 2**20  # what the agent may say while its host is out of reac
 def main() -> int:
     logging.basicConfig(level=logging.INFO, format="%(message)s")  # the host copies it into its own log
     redact_log()
-    asyncio.run(Relay(Home()).serve())
+    asyncio.run(Deputy(Home()).serve())
     return 0
 
 
-class Relay:
+class Deputy:
     _agent: AgentProcess
 
     def __init__(self, home: Home) -> None:
@@ -92,7 +92,7 @@ class Relay:
                         case messages.ToolLine(connection, bytes(data)) if connection in self._tool_users:
                             self._tool_users[connection].send(data)
 
-    def _send(self, message: messages.FromRelay) -> None:
+    def _send(self, message: messages.FromDeputy) -> None:
         if not self._output.is_closing():
             self._output.write(messages.encode(message))
 
@@ -174,7 +174,7 @@ class Relay:
         self._exchange = site.launcher.exchange(record)
         make_directory(self._exchange)
         if record.settings.tools:
-            await self._held.enter_async_context(tools.listen(self._exchange, record, self._relay_tools))
+            await self._held.enter_async_context(tools.listen(self._exchange, record, self._pass_tools_on))
         self._agent = AgentProcess(recipe, self._emit, lambda error: self._send(messages.Ended(failure_of(error))))
         self._held.push_async_callback(self._agent.end, polite=False)
         self._controls[None] = self._agent.driver
@@ -193,7 +193,7 @@ class Relay:
                 )
             )
 
-    async def _relay_tools(self, agent: LineStream) -> None:
+    async def _pass_tools_on(self, agent: LineStream) -> None:
         connection = next(self._connections)
         self._tool_users[connection] = agent
         try:
