@@ -64,7 +64,7 @@ async def test_secrets_are_hidden(policy, user):
     names = """.ssh/id_ed25519 .gnupg/key .aws/credentials .kube/config .docker/config.json .config/gh/hosts.yml .netrc
         .git-credentials .npmrc .pypirc .cargo/credentials.toml .local/share/keyrings/login .password-store/bank.gpg
         .mozilla/firefox/cookies .config/google-chrome/Cookies .bash_history xdg/gcloud/token agent.sock docker.sock
-        bus kube-a kube-b hostler/store.db"""
+        bus kube-a kube-b hostler/store.db .local/share/hostler/store.db .config/hostler/config.toml"""
     secrets = [write(user / name) for name in names.split()]
     env = {
         "XDG_CONFIG_HOME": f"{user}/xdg",

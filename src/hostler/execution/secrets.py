@@ -43,13 +43,13 @@ IN_XDG = (
         "XDG_CONFIG_HOME",
         ".config",
         "gh hub glab-cli git/credentials github-copilot gcloud doctl hcloud rclone helm/registry containers/auth.json "
-        "composer/auth.json pypoetry/auth.toml sops op 1Password Bitwarden keepassxc "
+        "hostler composer/auth.json pypoetry/auth.toml sops op 1Password Bitwarden keepassxc "
         "google-chrome google-chrome-beta chromium BraveSoftware microsoft-edge vivaldi opera mozilla",
     ),
     (
         "XDG_DATA_HOME",
         ".local/share",
-        "keyrings kwalletd python_keyring gopass gem/credentials uv/credentials fish/fish_history atuin",
+        "hostler keyrings kwalletd python_keyring gopass gem/credentials uv/credentials fish/fish_history atuin",
     ),
     ("XDG_STATE_HOME", ".local/state", "bash/history zsh/history"),
     ("XDG_CACHE_HOME", ".cache", "git/credential huggingface/token huggingface/stored_tokens"),
