@@ -96,10 +96,10 @@ async def test_a_read_only_agent_reads_and_changes_nothing(begin, model, home):
 async def test_a_turn_names_what_no_mount_could_prevent_and_only_once(begin, model):
     conversation = await begin(approve="auto")
     told = []
-    for command in "git init -q nested && mkdir -p lib && echo {} > lib/.mcp.json", "true":
+    for command in "git init -q nested && mkdir -p lib && echo {} | tee lib/.mcp.json tui.json", "true":
         model.script(Shell(command), "Done.")
         told.append(of(events.Notice, await play(conversation, "Go on")))
 
     [[notice], []] = told
     assert notice.kind == "planted"
-    assert ": lib/.mcp.json, nested/.git/hooks. " in notice.text
+    assert ": lib/.mcp.json, nested/.git/hooks, tui.json. " in notice.text

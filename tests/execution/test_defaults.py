@@ -119,7 +119,7 @@ async def test_run_is_hidden_but_name_resolution_is_not(policy):
 async def test_what_runs_later_is_read_only(policy, workspace):
     git(workspace, "init -q")
     names = """.git/hooks/pre-commit .claude/settings.json .claude/settings.local.json .claude/hooks/stop .mcp.json
-        .codex/config.toml .opencode/plugin/a.js opencode.json opencode.jsonc"""
+        .codex/config.toml .opencode/plugin/a.js opencode.json opencode.jsonc tui.json tui.jsonc"""
     guarded = [workspace / ".git/config", *(write(workspace / name) for name in names.split())]
     before = [path.read_text() for path in guarded]
     script = "".join(f"rm -f {path}; echo changed > {path}; " for path in guarded)

@@ -11,7 +11,7 @@ from hostler.execution import repository
 from hostler.execution.layout import MASKS, Route, follow, inherited, inside
 from hostler.execution.policy import Access, Policy, exists
 from hostler.execution.secrets import secret_paths
-from hostler.execution.shapes import is_standin
+from hostler.execution.shapes import OPENCODE_FILES, is_standin
 from hostler.model.errors import Misuse
 
 NEEDED_FROM_RUN = (
@@ -20,7 +20,7 @@ NEEDED_FROM_RUN = (
 )
 
 # What an agent would later run, outside the sandbox.
-AGENT_SETTINGS = (".claude", ".mcp.json", ".codex", ".opencode", "opencode.json", "opencode.jsonc", ".gemini")
+AGENT_SETTINGS = (".claude", ".mcp.json", ".codex", ".opencode", *OPENCODE_FILES, ".gemini")
 CLAUDE_WORKTREES = ".claude/worktrees"  # where its subagents work
 
 # Most tools follow XDG_CACHE_HOME. These keep a cache elsewhere in the home.

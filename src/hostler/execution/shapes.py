@@ -12,6 +12,7 @@ NOTE = ".gitignore"
 NOTE_TEXT = COMMENT + b"/.gitignore\n"
 # OpenCode installs packages into any `.opencode` that it finds, and counts on this file to keep them from git.
 OPENCODE_NOTE_TEXT = NOTE_TEXT + b"node_modules\npackage.json\npackage-lock.json\nbun.lock\n"
+OPENCODE_FILES = ("opencode.json", "opencode.jsonc", "tui.json", "tui.jsonc")  # each may name plugins
 
 
 class Shape(Enum):
@@ -29,7 +30,7 @@ BY_NAME = {
     **dict.fromkeys(("config", "config.worktree", ".env"), Shape.COMMENTED),
     ".mcp.json": Shape.DIRECTORY,  # a file would be committed
     # A file would be committed, and anything else stops OpenCode.
-    **dict.fromkeys(("opencode.json", "opencode.jsonc"), Shape.NONE),
+    **dict.fromkeys(OPENCODE_FILES, Shape.NONE),
 }
 BY_SUFFIX = {
     **dict.fromkeys((".json", ".jsonc"), Shape.JSON),
