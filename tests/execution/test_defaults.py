@@ -182,6 +182,12 @@ async def test_path_directories_bring_their_prefix(policy, tmp_path):
     assert await run(policy(env=env), "tool", env=env) == "canary"
 
 
+async def test_a_path_directory_in_a_hidden_place_brings_no_prefix(policy, user):
+    secret, tool = write(user / "clients/acme/.env"), program(user / "clients/acme/bin/tool")
+    built = policy(env={"PATH": str(tool.parent)}, hidden=[user / "clients"])
+    assert await run(built, f"cat {secret}; {tool}") == "ran"
+
+
 async def test_a_virtual_environment_in_the_workspace_stays_writable(policy, workspace):
     tool = program(workspace / ".venv/bin/tool")
     assert await can_write(policy(env={"PATH": str(tool.parent)}, programs=[tool]), tool)

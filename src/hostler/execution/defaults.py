@@ -4,7 +4,7 @@ import os
 import pwd
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from hostler.execution import repository
@@ -48,7 +48,7 @@ def default_policy(
     *,
     writable: bool,
     env: Mapping[str, str],
-    hidden: Iterable[Path] = (),
+    hidden: Collection[Path] = (),
     programs: Iterable[Path] = (),
     extra: Mapping[Path, Access] = {},
 ) -> Policy:
@@ -87,7 +87,7 @@ def default_policy(
         rules |= dict.fromkeys(_writable(guarded, real_rules), Access.READ)
     else:  # so that this sandbox too clears up after a crash
         rules |= dict.fromkeys(_standins([*own, *guarded], top), Access.READ)
-    wanted = [*homes, *map(Path, NEEDED_FROM_RUN), *cargo_settings, *_program_places(env, programs, workspace)]
+    wanted = [*homes, *map(Path, NEEDED_FROM_RUN), *cargo_settings, *_program_places(env, programs, workspace, hidden)]
     rules |= dict.fromkeys(_masked(wanted, real_rules, workspace), Access.READ)
     _override(rules, extra)
     return Policy(rules)
@@ -185,8 +185,9 @@ def _standins(paths: Iterable[Path], top: Path) -> Iterator[Path]:
     return (path for path in paths if is_standin(path) and inside(follow(path).real, [str(top)]))
 
 
-def _program_places(env: Mapping[str, str], programs: Iterable[Path], workspace: Path) -> Iterator[Path]:
-    directories = [Path(directory) for directory in env.get("PATH", "").split(":") if os.path.isabs(directory)]
+def _program_places(
+    env: Mapping[str, str], programs: Iterable[Path], workspace: Path, hidden: Iterable[Path]
+) -> Iterator[Path]:
     for program in programs:
         route = follow(program)
         if not program.is_file() or _touches(route, workspace):
@@ -195,10 +196,11 @@ def _program_places(env: Mapping[str, str], programs: Iterable[Path], workspace:
         yield program
         yield next((parent for parent in reversed(real.parents) if parent.name == "node_modules"), real.parent)
         if program.parent.name == "bin":  # a virtual environment's interpreter is a link out of it
-            directories.append(program.parent)
-    for directory in directories:
+            yield from (program.parent, program.parent.parent)
+    closed = {follow(path).real for path in hidden}  # what lies above a `bin` there may be a whole project
+    for directory in map(Path, filter(os.path.isabs, env.get("PATH", "").split(":"))):
         yield directory
-        if directory.name in ("bin", ".bin"):
+        if directory.name in ("bin", ".bin") and not inside(follow(directory).real, closed):
             yield directory.parent
 
 
