@@ -30,6 +30,7 @@ HARMLESS = (
     r"|user\.(name|email)|branch\..*\.(remote|merge|rebase|vscode-merge-base)|remote\..*\.(url|fetch)"
     r"|submodule\..*\.(url|active)"
 )
+REBASE_STEPS = "rebase-merge/git-rebase-todo"  # `git rebase --continue` runs its `exec` lines
 WATCHED = frozenset((".git", "head", *AGENT_SETTINGS))
 UNCHECKED = Notice(
     "warning", "The workspace is on another machine, and is checked for planted settings when its agent next starts."
@@ -135,8 +136,9 @@ def _places(path: str, own: Path, env: Mapping[str, str]) -> Iterator[str]:
 def _git_places(git: Path, checkout: Path | None, env: Mapping[str, str]) -> Iterator[str]:
     for directory in repository.git_directories(git):
         yield from (str(path) for path, _ in repository.sources(directory, checkout if directory == git else None, env))
+        yield f"{directory}/{REBASE_STEPS}"
         for entry in repository.entries(directory / "worktrees"):
-            yield from (f"{entry}/commondir", f"{entry}/config.worktree")
+            yield from (f"{entry}/commondir", f"{entry}/config.worktree", f"{entry}/{REBASE_STEPS}")
 
 
 def _changes(place: str, writable: set[str]) -> Iterator[tuple[str, int]]:
@@ -161,6 +163,9 @@ def _changes(place: str, writable: set[str]) -> Iterator[tuple[str, int]]:
 
 def _is_harmless(path: str) -> bool:
     directory, name = os.path.split(path)
+    if path.endswith(REBASE_STEPS):
+        steps = gitconfig.read(path)
+        return len(os.fsencode(steps)) < gitconfig.MAX_BYTES and not re.search(r"(?m)^[ \t\r]*(x|exec)\s", steps)
     if os.path.islink(path) or not (os.path.isfile(path) and os.path.isfile(f"{directory}/HEAD")):
         return False
     if name == "commondir":  # as in any linked worktree
