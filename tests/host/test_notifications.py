@@ -153,6 +153,7 @@ async def test_a_hung_receiver_is_given_up_and_does_not_keep_a_host_open(home, f
     ("line", "complaint"),
     [
         ('webhook = "example.com/hunter2"', "`webhook` must be"),
+        ('webhook = "https://example.com:80800/hunter2"', "`webhook` must be"),
         ('webhook = "https://example.com/hunter2 "', "`webhook` must be"),
         ('webhook = "http://a"\nheaders = { A = "hunter2\\r\\nB: c" }', "`headers`"),
         ('urls = ["json://a", "hunter2"]', "entry 2 of `urls`"),

@@ -9,7 +9,7 @@ from hostler.model.events import Status
 
 Occasion = Literal[Status, "waiting"]
 
-_WEB_ADDRESS = r"(?=[!-~]+\Z)(?i:https?)://([^/?#]*@)?([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?([/?#].*)?"
+_WEB_ADDRESS = r"(?=[!-~]+\Z)(?i:https?)://([^/?#]*@)?([\w.-]+|\[[0-9a-fA-F:.]+\])(:(?P<port>\d{1,5}))?([/?#].*)?"
 
 
 class NotifyConfig(Struct, frozen=True, forbid_unknown_fields=True):
@@ -20,8 +20,11 @@ class NotifyConfig(Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         """No complaint quotes a value, since any part of one may be the secret."""
-        if self.webhook is not None and not re.fullmatch(_WEB_ADDRESS, self.webhook):
-            raise ValueError("`webhook` must be an http:// or https:// URL, in ASCII and with no space")
+        if self.webhook is not None:
+            if not (address := re.fullmatch(_WEB_ADDRESS, self.webhook)):
+                raise ValueError("`webhook` must be an http:// or https:// URL, in ASCII and with no space")
+            if int(address["port"] or 0) >= 2**16:  # the resolver would wrap it round to another port
+                raise ValueError("`webhook` must be on a port below 65536")
         if self.headers and not self.webhook:
             raise ValueError("`headers` needs a `webhook`")
         for name, value in self.headers.items():
