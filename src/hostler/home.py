@@ -6,6 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+PACKAGE = os.path.dirname(os.path.abspath(__file__))
 LONGEST_ADDRESS = 100
 UMASK = "HOSTLER_UMASK"  # how a caller's umask travels with its environment
 SOCKET, TOKEN = "HOSTLER_SOCKET", "HOSTLER_TOKEN"  # how a sidecar reaches its daemon

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from cli.harness import HOSTLER, read_until, until
 from execution.support import write
+from hostler.home import Home
 from support import processes
 
 
@@ -98,7 +99,7 @@ def test_explain_gives_the_config_and_the_options_together(cli, home, model):
         policy = cli.json("sandbox", "--explain", *options)
         return {rule["path"]: rule["access"] for rule in policy["paths"]}, policy["hosts"]
 
-    paths, hosts = explained("--read", "~/notes", "--read", ".", "--allow-host", "example.com")
+    paths, hosts = explained("--read", "~/notes", "--allow-host", "example.com")
     assert (paths[str(notes)], paths[str(home.workspace)], hosts) == ("read", "write", ["pypi.org", "example.com"])
     paths, hosts = explained("-a", "claude", "--close-network")
     assert (paths[str(instructions)], paths[str(instructions.parent)]) == ("hidden", "private")
@@ -135,3 +136,14 @@ def test_show_gives_the_rules_that_run_was_given(cli, home, model):
     rows = [" ".join(row.split()) for row in cli("show", name).stdout.splitlines()]
     assert {"writable ~/notes", "network its model provider, example.com"} <= set(rows)
     cli("wait", name)
+
+
+def test_what_a_command_plants_is_named(cli):
+    assert "inner/.git/hooks" in cli("sandbox", *sh("git init -q inner; touch inner/.git/hooks/pre-commit")).stderr
+
+
+def test_what_the_home_is_told_to_hide_is_hidden(cli, home):
+    token = write(home.home / "box.token", "secret")
+    assert cli("sandbox", "cat", str(token)).stdout == "secret"
+    Home().hide(str(token))
+    assert cli("sandbox", "cat", str(token)).stdout == ""

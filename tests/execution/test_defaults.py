@@ -87,7 +87,7 @@ async def test_every_cache_is_the_sandboxs_own_even_if_the_user_has_moved_it(pol
     cache = Path("/tmp/cache")
     env = {"HOME": str(user), "PATH": os.defpath, "MAVEN_OPTS": "-Xmx1g"}
     env |= {name: str(user / name) for name in ("PIP_CACHE_DIR", "GOMODCACHE", "CARGO_HOME", "XDG_CACHE_HOME")}
-    moved = cache_variables(cache, env)
+    moved = cache_variables(cache, env, Path("/"))
     assert moved.pop("MAVEN_OPTS") == "-Xmx1g -Dmaven.repo.local=/tmp/cache/maven"
     assert {"PIP_CACHE_DIR", "GOMODCACHE", "CARGO_HOME", "XDG_CACHE_HOME", "npm_config_cache"} <= moved.keys()
     script = " && ".join(f"mkdir -p ${name} && touch ${name}/entry" for name in moved)

@@ -80,13 +80,15 @@ async def test_a_real_agents_news_reaches_a_webhook_a_chat_and_a_mailbox(home, m
 
 async def test_only_what_happens_now_in_a_kept_conversation_is_news(home, model, web):
     configure(home, f'webhook = "http://{web.address}"')
-    model.script("Kept nowhere.", Shell("touch made"), "Made.")
+    model.script("Kept nowhere.", Shell("git init -q inner; touch inner/.git/hooks/pre-commit"), "Made.")
     await asyncio.to_thread(hostler.run, "Go", agent="claude", cwd=home.workspace)
     async with hostler.Host() as host:
         conversation = await begin(host, home, "claude", approve="auto")
         await (await conversation.send("Make it")).result()
         await conversation.fork()
     assert [call.body["detail"] for call in web.calls] == ["Made."]
+    assert "inner/.git/hooks" in web.calls[0].body["planted"]
+    assert web.calls[0].body["text"].splitlines()[-1].startswith("Warning: ")
 
 
 async def test_the_choice_of_events_holds_from_the_moment_it_is_saved(home, fake, web):

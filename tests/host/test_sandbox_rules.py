@@ -1,6 +1,7 @@
 """What a user adds to the sandbox, from Python and from `config.toml`."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,8 @@ async def test_rules_that_cannot_hold_are_refused_before_anything_is_stored(home
         ({"writable": home.hostler_home.parent}, {}, "its own sandbox"),
         ({"writable": "~"}, {}, "its own sandbox"),
         ({"hidden": home.workspace}, {}, "cannot be a workspace"),
+        ({"hidden": home.workspace / "README.md"}, {}, "is in git"),
+        ({"readable": home.workspace}, {}, "--sandbox read-only"),
         ({"allowed_hosts": []}, {"sandbox": "off"}, "need a sandbox"),
         ({"allowed_hosts": "https://example.com/"}, {}, "is not a host"),
         ({"readable": [3]}, {}, "a list of strings"),
@@ -115,3 +118,15 @@ def test_a_bad_table_names_the_file_and_the_cause(home, line, cause):
 
 def test_a_size_is_read_as_people_write_it():
     assert {size_in_bytes(size) for size in (2**31, "2147483648", "2G", "2 gb", "2GiB", "2048m", " 2.0G ")} == {2**31}
+
+
+@pytest.mark.parametrize("granted", [False, True])
+async def test_an_agent_cannot_change_the_hostler_that_runs_it(home, model, monkeypatch, granted):
+    own = write(home.workspace / ".venv/site.pth", "")
+    monkeypatch.setattr(sys, "prefix", str(own.parent))
+    model.script(Shell(f"echo planted > {own}"), "Done.")
+    async with hostler.Host() as host:
+        rules = SandboxRules(writable=[own.parent] if granted else [])
+        workspace = await host.workspace(home.workspace)
+        await play(await workspace.conversation("claude", approve="auto", sandbox_rules=rules), "Go")
+    assert bool(own.read_text()) == granted

@@ -17,6 +17,7 @@ from hostler.cli.screen import Cell, Screen
 from hostler.config import AgentConfig
 from hostler.execution import Access, LocalExecutor, Policy
 from hostler.execution.layout import follow, inherited
+from hostler.host.planted import Watch
 from hostler.host.sandbox import TEMPORARY_CACHE, Sandbox, enclosing_variables
 from hostler.model.hosts import refusal
 from hostler.model.settings import Settings
@@ -71,7 +72,11 @@ def run(argv: Sequence[str], cwd: str, settings: Settings) -> int:
         argv, sandbox.workspace, {**env, **sandbox.variables(TEMPORARY_CACHE, env)}, True, terminal.pty_size()
     )
     # With no record in the home, where a host that starts would take the command for a leftover and end it.
+    watch, fingerprint = Watch(str(sandbox.workspace)), policy.fingerprint()
     code = asyncio.run(terminal.until_killed(_run(sandbox.executor(markers=None), command, policy)))
+    if settings.sandbox == "workspace":
+        for notice in watch.check(policy, policy.fingerprint() == fingerprint, command.env):
+            terminal.interject(notice.text)
     if code == KILLED and policy.max_memory:
         terminal.interject("The command was killed, perhaps at its memory limit. `--max-memory` raises that.")
     return code

@@ -18,7 +18,7 @@ from hostler.config import load_config
 from hostler.daemon.tokens import Grant, Tokens
 from hostler.execution import Access, LocalExecutor, Policy
 from hostler.execution.layout import follow, inside
-from hostler.home import SOCKET, TOKEN
+from hostler.home import PACKAGE, SOCKET, TOKEN
 from hostler.host.launcher import Launcher, make_directory
 from hostler.host.sandbox import Sandbox
 from hostler.model.errors import BadConfig, HostlerError
@@ -111,8 +111,8 @@ class Sidecars:
             programs=[Path(word) for word in argv if os.path.isabs(word) and os.path.isfile(word)],
             extra={directory.resolve(): Access.WRITE, Path(socket): Access.READ},
         )
-        # Also those in /tmp. They go first, so that what is hidden stays so.
-        shown = dict.fromkeys(map(Path, workspaces), Access.READ)
+        # These may lie in /tmp. They go first, so that what is hidden stays so.
+        shown = dict.fromkeys(map(Path, (PACKAGE, *workspaces)), Access.READ)
         return replace(policy, paths={**shown, **policy.paths}, hosts=None)
 
 

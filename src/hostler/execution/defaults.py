@@ -93,7 +93,7 @@ def default_policy(
     return Policy(rules)
 
 
-def cache_variables(cache: Path, env: Mapping[str, str], workspace: Path = Path("/")) -> dict[str, str]:
+def cache_variables(cache: Path, env: Mapping[str, str], workspace: Path) -> dict[str, str]:
     """What to add to `env` so that tools use `cache`. The user's own caches are read-only, as they hold programs."""
     places = CACHES | {name: name.lower() for name in MOVED_CACHES if name in env}
     if shutil.which("pnpm", path=env.get("PATH", "")):  # its name before pnpm 11, which npm warns of

@@ -9,13 +9,14 @@ from hostler.agents.signals import Emit
 from hostler.host.handle import Handle, log
 from hostler.host.launcher import TEMPORARY_CACHE, Recipe, make_directory
 from hostler.host.planted import Watch
-from hostler.model.errors import AgentExited, HostlerError, StdinClosed, describe_exit
+from hostler.model.errors import AgentExited, HostlerError, StdinClosed, TimedOut, describe_exit
 from hostler.model.events import Notice
 from hostler.model.hosts import refusal
 from hostler.process import Exited, Output
 from hostler.rpc.lines import LineSplitter
 
 STDERR_TAIL = 2000
+AT_A_LIMIT = "It may have reached a limit of its sandbox. `--max-memory` and `--max-processes` raise those."
 RIVAL_SECONDS = 0.1  # how long an exit and a driver's own error wait for each other, so that the clearer one is told
 
 
@@ -52,6 +53,12 @@ class AgentProcess(Handle):
     async def has_commands_younger_than(self, seconds: float) -> bool:
         names = [] if self.error else await self._process.started_within(seconds)
         return any(name not in self.recipe.profile.agent.helpers for name in names)
+
+    def fail(self, error: BaseException) -> None:
+        limited = self._policy and (self._policy.max_memory or self._policy.max_processes)
+        if limited and isinstance(error, AgentExited | TimedOut):
+            error.args = (f"{error}\n{AT_A_LIMIT}",)
+        super().fail(error)
 
     async def _live(self, beside: Callable[[], AbstractAsyncContextManager[None]]) -> None:
         try:

@@ -6,12 +6,14 @@ import os
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from hostler.config import load_config
 from hostler.home import Home
 from hostler.host.endings import CLOSED, WITHDRAWN
 from hostler.model.details import subject
 from hostler.model.errors import BadConfig
-from hostler.model.events import Event, RequestOpened, TurnEnded
+from hostler.model.events import Event, Notice, RequestOpened, TurnEnded
 from hostler.model.notifications import Notification, NotifyConfig, Occasion
 from hostler.model.redaction import redact
 from hostler.model.targets import place
@@ -36,13 +38,17 @@ class Notifier:
         self._config = NotifyConfig()
         self._version: tuple[int, ...] | None = None
         self._outboxes: dict[Receiver, Outbox] = {}
+        self._planted: dict[str, str] = {}  # by conversation, until the end of its turn
 
     def hear(self, record: Record, open_requests: Container[str], events: Sequence[Event]) -> None:
         """`open_requests` stays up to date, and `events` have just been committed."""
         for event in events:
             if isinstance(event, TurnEnded):
+                planted = self._planted.pop(record.id, "")
                 if event.error not in (WITHDRAWN, CLOSED) and self._wants(event.status):
-                    self._post(_ended(record, event))
+                    self._post(_ended(record, event, planted))
+            elif isinstance(event, Notice) and event.kind == "planted":
+                self._planted[record.id] = event.text
             elif isinstance(event, RequestOpened) and self._wants("waiting"):
                 asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._remind, record, event, open_requests)
 
@@ -75,9 +81,10 @@ class Notifier:
             self._outboxes[receiver].post(notification)
 
 
-def _ended(record: Record, event: TurnEnded) -> Notification:
+def _ended(record: Record, event: TurnEnded, planted: str) -> Notification:
     said = event.error.message if event.error else event.text
-    return _news(record, event, event.status, _ENDINGS[event.status], said, f"hostler send {record.id} PROMPT")
+    news = _news(record, event, event.status, _ENDINGS[event.status], said, f"hostler send {record.id} PROMPT")
+    return replace(news, text=f"{news.text}\nWarning: {_inert(planted)}", planted=planted) if planted else news
 
 
 def _waiting(record: Record, event: RequestOpened) -> Notification:

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from hostler.config import load_config
 from hostler.execution import Access, LocalExecutor, Policy, limits, repository
 from hostler.execution.defaults import cache_variables, default_policy
 from hostler.execution.layout import follow, inherited, inside
-from hostler.home import Home
+from hostler.home import PACKAGE, Home
 from hostler.model.errors import BadConfig, Misuse
 from hostler.model.hosts import hosts_of
 from hostler.model.sandbox import PATH_LISTS, SandboxRules, size_in_bytes
@@ -94,6 +96,13 @@ class Sandbox(Struct, frozen=True):
                 raise Misuse(f"{self._rule_for(path)} is private in every sandbox. Name something in it instead.")
             if Path(route.real).parts[1:2] in (("dev",), ("proc",), ("sys",)):
                 raise Misuse(f"{self._rule_for(path)} is one of the kernel's own, which take no rule. Leave it out.")
+            if named[path] is Access.HIDDEN and self._is_tracked(route.real):
+                raise Misuse(
+                    f"{self._rule_for(path)} is in git, where the agent could still read it and would commit it as "
+                    "emptied. Take it out with `git rm --cached`, or leave the rule out."
+                )
+        if self.settings.sandbox == "workspace" and str(self.workspace) in self.settings.sandbox_rules.readable:
+            raise Misuse("The workspace is writable whatever `--read` says. Pass `--sandbox read-only` instead.")
 
     def policy(
         self,
@@ -117,7 +126,7 @@ class Sandbox(Struct, frozen=True):
                 *hidden,
             ],
             programs=programs,
-            extra={**extra, **dict(self._guarded_grants(named))},
+            extra={**self._own_code(named), **extra, **dict(self._guarded_grants(named))},
         )
         self._check_home_is_safe(named)
         ours, configured = self.settings.sandbox_rules, self.catalog.config.sandbox
@@ -138,7 +147,7 @@ class Sandbox(Struct, frozen=True):
     def variables(self, cache: Path, env: Env) -> dict[str, str]:
         """What leads programs to the sandbox's own places. A cache that the user has made writable stays in use."""
         granted = [str(path) for path, access in self._named().items() if access is Access.WRITE]
-        moved = cache_variables(cache, env).items()
+        moved = cache_variables(cache, env, self.workspace).items()
         return {"TMPDIR": "/tmp"} | {k: v for k, v in moved if not inside(f"{env.get(k, '')}/.", granted)}
 
     def _named(self) -> dict[Path, Access]:
@@ -157,6 +166,20 @@ class Sandbox(Struct, frozen=True):
 
     def _writable(self, named: Mapping[Path, Access]) -> set[str]:
         return {str(self.workspace), *(follow(path).real for path in named if named[path] is Access.WRITE)}
+
+    def _own_code(self, named: Mapping[Path, Access]) -> dict[Path, Access]:
+        """hostler runs outside the sandbox, and may be installed in the workspace's virtual environment."""
+        writable = self._writable(named)
+        prefix, package = os.path.realpath(sys.prefix), os.path.realpath(PACKAGE)
+        places = [prefix] if inside(package, [prefix]) else [prefix, package]
+        return {Path(place): Access.READ for place in places if place not in writable and inside(place, writable)}
+
+    def _is_tracked(self, path: str) -> bool:
+        if self.settings.sandbox != "workspace" or not inside(path, [str(self.workspace)]) or not shutil.which("git"):
+            return False
+        # With no file monitor, `ls-files` runs nothing that the repository names.
+        argv = ["git", "-c", "core.fsmonitor=false", "--literal-pathspecs", "ls-files", "--", path]
+        return bool(subprocess.run(argv, cwd=self.workspace, stdin=subprocess.DEVNULL, capture_output=True).stdout)
 
     def _rule_for(self, path: Path) -> str:
         is_ours = any(path in map(Path, getattr(self.settings.sandbox_rules, name)) for name in PATH_LISTS)

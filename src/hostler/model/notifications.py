@@ -50,6 +50,7 @@ class Notification(Struct, frozen=True, kw_only=True):
     text: str
     detail: str = ""
     command: str = ""
+    planted: str = ""
     conversation: str | None = None
     agent: str | None = None
     workspace: str | None = None

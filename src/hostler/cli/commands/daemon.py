@@ -14,7 +14,7 @@ from hostler.cli.screen import tell
 from hostler.cli.text import defuse, one_line
 from hostler.client.blocking import Client, NoDaemon
 from hostler.home import Home
-from hostler.model.errors import BadConfig
+from hostler.model.errors import BadConfig, NotAllowed
 
 
 @click.group()
@@ -60,6 +60,8 @@ def logs(follow: bool, lines: int | None) -> None:
     from hostler.daemon import logfile
 
     home = Home()
+    if home.given_socket:
+        raise NotAllowed("A sidecar cannot read the daemon's log. Run `hostler daemon logs` outside it.")
     if not (follow or os.path.exists(home.log)):
         tell("The log is empty.")
     for batch in islice(logfile.read(home, lines), None if follow else 1):
