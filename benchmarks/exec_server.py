@@ -6,8 +6,8 @@ import secrets
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from msgspec import Raw
 
 from benchmarks import script
 from benchmarks.peers import AGENTS, native_codex
-from benchmarks.raw_client import RawClient
+from benchmarks.raw_client import RawClient, connect
 from benchmarks.report import Result
 from benchmarks.stage import CODEX_SERVER, HOSTLER, MIB, Stage, child
 from benchmarks.timing import interleave, medians
@@ -32,6 +32,9 @@ STALL_SECONDS = 3
 OWN_TMP = "sandbox_workspace_write.exclude_slash_tmp=true"  # or the two servers would share stand-ins in /tmp
 
 
+Step = Callable[[RawClient], Awaitable[float]]
+
+
 @dataclass
 class Server:
     url: str
@@ -39,15 +42,15 @@ class Server:
     home: IsolatedHome
     process: psutil.Process
 
-    def connect(self) -> closing[RawClient]:
-        return closing(RawClient(self.url, self.token, self.home.workspace))
+    def connect(self) -> AbstractAsyncContextManager[RawClient]:
+        return connect(self.url, self.token, self.home.workspace)
 
     def rss_bytes(self) -> int:
         return self.process.memory_info().rss
 
 
 async def calls(stage: Stage, agent: str, repeats: int) -> list[Result]:
-    rows: list[tuple[str, Callable[[RawClient], float], int, float]] = [  # with the times in a round, and the limit
+    rows: list[tuple[str, Step, int, float]] = [  # with the times in a round, and the limit
         ("Run `true`", _run, 20, 1 / 3),
         (f"{AT_ONCE} starts at once", partial(_run, count=AT_ONCE), 1, 1 / 3),
         ("Run `true` in the sandbox", partial(_run, sandboxed=True), 7, 1 / 15),
@@ -61,33 +64,32 @@ async def calls(stage: Stage, agent: str, repeats: int) -> list[Result]:
         ("Read of 4 KiB", partial(_read, size=SMALL), 300, 1 / 0.8),
     ]
 
-    async def round_of(step: Callable[[RawClient], float], times: int, client: RawClient) -> float:
-        return median(step(client) for _ in range(times))
+    async def round_of(step: Step, times: int, client: RawClient) -> float:
+        return median([await step(client) for _ in range(times)])
 
     results = []
-    async with _servers(stage) as servers:
-        with ExitStack() as stack:
-            clients = {name: stack.enter_context(server.connect()) for name, server in servers.items()}
+    async with _servers(stage) as servers, AsyncExitStack() as stack:
+        clients = {name: await stack.enter_async_context(server.connect()) for name, server in servers.items()}
+        for client in clients.values():
+            for size in SMALL, LARGE:
+                (client.cwd / str(size)).write_bytes(os.urandom(size))
+        for title, step, times, limit in rows:
             for client in clients.values():
-                for size in SMALL, LARGE:
-                    (client.cwd / str(size)).write_bytes(os.urandom(size))
-            for title, step, times, limit in rows:
-                for client in clients.values():
-                    step(client)  # unmeasured
-                seconds = await interleave(clients, repeats, partial(round_of, step, times))
-                results.append(Result(title, agent, medians(seconds), "ms", limit, CODEX_SERVER))
+                await step(client)  # unmeasured
+            seconds = await interleave(clients, repeats, partial(round_of, step, times))
+            results.append(Result(title, agent, medians(seconds), "ms", limit, CODEX_SERVER))
     return results
 
 
 async def stalled_reader(stage: Stage, agent: str, repeats: int) -> list[Result]:
     async def growth(server: Server) -> float:
-        with server.connect() as client:
-            _run(client)
+        async with server.connect() as client:
+            await _run(client)
             before = server.rss_bytes()
             client.start("head", "-c", str(FLOOD), "/dev/zero")
             await asyncio.sleep(STALL_SECONDS)
             grown = server.rss_bytes() - before
-            _expect(client.finish(), FLOOD)
+            _expect(await client.finish(), FLOOD)
         return grown / MIB
 
     async with _servers(stage) as servers:
@@ -161,64 +163,64 @@ def _workspace_write(root: Path, *denied: Path) -> Raw:
     )
 
 
-def _run(client: RawClient, *, count: int = 1, sandboxed: bool = False, root: Path | None = None) -> float:
+async def _run(client: RawClient, *, count: int = 1, sandboxed: bool = False, root: Path | None = None) -> float:
     sandbox = _workspace_write(root or client.cwd) if sandboxed else wire.NULL
     began = time.perf_counter()
     for _ in range(count):
         client.start("true", sandbox=sandbox)
-    client.finish(count)
+    await client.finish(count)
     return time.perf_counter() - began
 
 
-def _run_with_new_policy(client: RawClient) -> float:
-    return _run(client, sandboxed=True, root=Path(tempfile.mkdtemp(dir=client.cwd.parent)))
+async def _run_with_new_policy(client: RawClient) -> float:
+    return await _run(client, sandboxed=True, root=Path(tempfile.mkdtemp(dir=client.cwd.parent)))
 
 
-def _read(client: RawClient, *, size: int, sandboxed: bool = False) -> float:
+async def _read(client: RawClient, *, size: int, sandboxed: bool = False) -> float:
     # Codex's server reads with no sandbox unless the policy denies something.
     sandbox = _workspace_write(client.cwd, client.cwd.parent / "home") if sandboxed else wire.NULL
     params = wire.Look(path=wire.to_uri(f"{client.cwd}/{size}"), sandbox=sandbox)
     began = time.perf_counter()
-    _expect(len(wire.unpack(client.call(wire.READ_FILE, params).data_base64)), size)
+    _expect(len(wire.unpack((await client.call(wire.READ_FILE, params)).data_base64)), size)
     return time.perf_counter() - began
 
 
-def _sandboxed_write(client: RawClient) -> float:
+async def _sandboxed_write(client: RawClient) -> float:
     uri, data = wire.to_uri(f"{client.cwd}/written"), os.urandom(SMALL)
     params = wire.WriteFile(path=uri, data_base64=wire.pack(data), sandbox=_workspace_write(client.cwd))
     began = time.perf_counter()
-    client.call(wire.WRITE_FILE, params)
+    await client.call(wire.WRITE_FILE, params)
     seconds = time.perf_counter() - began
     _expect((client.cwd / "written").read_bytes(), data)
     return seconds
 
 
-def _flood(client: RawClient) -> float:
+async def _flood(client: RawClient) -> float:
     began = time.perf_counter()
     client.start("head", "-c", str(FLOOD), "/dev/zero")
-    _expect(client.finish(), FLOOD)
+    _expect(await client.finish(), FLOOD)
     return time.perf_counter() - began
 
 
-def _round_trip(client: RawClient) -> float:
+async def _round_trip(client: RawClient) -> float:
     began = time.perf_counter()
-    client.call(wire.STATUS, wire.Body())
+    await client.call(wire.STATUS, wire.Body())
     return time.perf_counter() - began
 
 
-def _echo(client: RawClient, keys: int = 200) -> float:
+async def _echo(client: RawClient, keys: int = 200) -> float:
     """The median for a key that a program reads and writes back."""
     name = client.start("sh", "-c", f"stty raw -echo; printf .; dd bs=1 count={keys + 1} status=none", tty=True)
-    client.notification()
+    await client.notification()
     seconds = []
     for key in range(keys):
         began = time.perf_counter()
         client.ask(wire.WRITE, wire.Write(name, wire.pack(b"x"), str(key)))
-        _expect(wire.unpack(client.notification().chunk), b"x")
+        _expect(wire.unpack((await client.notification()).chunk), b"x")
         seconds.append(time.perf_counter() - began)
     client.ask(wire.WRITE, wire.Write(name, wire.pack(b"x"), "last"))
     for _ in "output", "exit", "close":
-        client.notification()
+        await client.notification()
     return median(seconds)
 
 

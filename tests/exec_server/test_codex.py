@@ -18,7 +18,7 @@ from exec_server.support import (
     starting,
     workspace_write,
 )
-from hostler.testing import Shell, Write
+from hostler.testing import Edit, Shell, Write
 from support import PATIENCE, until
 
 UNSTABLE = {"createdAtMs", "modifiedAtMs", "message", "source"}
@@ -181,6 +181,15 @@ async def test_codex_runs_a_command_and_a_patch_over_websocket(model, home):
     async with listening(home) as server, codex_turn(home, url=server.url, auth_bearer_token=TOKEN):
         pass
     check_the_command_and_the_patch(model, home)
+
+
+async def test_codex_patches_a_file_that_is_too_large_for_one_frame(model, home):
+    file = home.workspace / "large"
+    file.write_text("old\n" + ("x" * 99_999 + "\n") * 140)
+    model.script(Edit(file, "old", "new"), "Done.")
+    async with listening(home) as server, codex_turn(home, url=server.url, auth_bearer_token=TOKEN):
+        pass
+    assert file.read_text()[:5] == "new\nx", model.requests[-1].tool_results[0][:500]
 
 
 async def test_codex_gets_the_output_that_was_lost_in_a_cut_connection(model, home):

@@ -141,6 +141,20 @@ async def test_a_connection_that_is_full_of_unread_answers_does_not_keep_a_child
         assert await poll_to_the_end(new, "p") == (NUMBERS, 0)
 
 
+async def test_an_oversized_message_closes_its_websocket_and_the_session_can_be_resumed(url, monkeypatch):
+    monkeypatch.setattr(limits, "MESSAGE_BYTES", 1000)
+    async with websocket(url) as old, websocket(url) as new:
+        await old.greet()
+        await old.start("p", "cat", pipeStdin=True)
+        await old.send("process/write", processId="p", chunk="A" * 1000, writeId="w")
+        async for _ in old.connection:
+            pass
+        assert old.connection.close_code == 1009
+        await resume(new, old.session)
+        assert await new.call("process/terminate", processId="p") == {"running": True}
+        assert await poll_to_the_end(new, "p") == (b"", 143)
+
+
 async def test_a_session_that_nobody_resumes_ends_with_its_processes(url, monkeypatch):
     monkeypatch.setattr(limits, "SESSION_SECONDS", 0.05)
     async with websocket(url) as old:

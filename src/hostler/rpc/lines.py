@@ -6,19 +6,23 @@ MAX_LINE = 128 * 2**20
 
 
 class LineSplitter:
-    def __init__(self, source: str, limit: int = MAX_LINE) -> None:
+    """A line past the limit raises `TooLarge`. With `clip` it loses its middle instead, and is still past the limit."""
+
+    def __init__(self, source: str, limit: int = MAX_LINE, *, clip: bool = False) -> None:
         self._source = source
         self._limit = limit
+        self._clip = clip
         self._partial = bytearray()
 
     def feed(self, data: bytes) -> list[bytes]:
         """The lines that `data` completes, without their line feeds."""
         *lines, rest = data.split(b"\n")
-        if len(self._partial) + len(lines[0] if lines else rest) > self._limit:
+        if len(self._partial) + len(lines[0] if lines else rest) > self._limit and not self._clip:
             self._partial.clear()
             raise TooLarge(f"{self._source} sent one message of more than {self._limit / 2**20:g} MiB, the limit.")
         if lines and self._partial:
             lines[0] = b"".join((self._partial, lines[0]))
             self._partial.clear()
-        self._partial += rest
+        if len(self._partial) <= self._limit:
+            self._partial += rest
         return lines

@@ -1,9 +1,9 @@
-"""Lines over a socket, with back-pressure both ways."""
+"""Connections with back-pressure both ways."""
 
 import asyncio
 import select
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import cast
 
@@ -13,19 +13,68 @@ from hostler.rpc.lines import LineSplitter
 READ_AHEAD = 2**18
 
 
-class LineStream(asyncio.Protocol):
+class Stream(asyncio.Protocol):
+    """A connection's life, and its room for writing."""
+
+    def __init__(self) -> None:
+        self.writable = True
+        self.error: HostlerError | None = None  # set once nothing more will arrive
+        self.made: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._room = asyncio.Event()
+        self._on_room: set[Callable[[], None]] = set()
+
+    async def drain(self) -> None:
+        """Wait for room, or for the connection's end."""
+        if not self.writable:
+            await self._room.wait()
+
+    def when_writable(self, call: Callable[[], None]) -> None:
+        """It is called once, however often it was given meanwhile."""
+        if self.writable:
+            call()
+        else:
+            self._on_room.add(call)
+
+    def end(self, error: HostlerError) -> None:
+        """Whoever reads gets `error`, after what has arrived."""
+        self.error = self.error or error
+
+    def close(self) -> None:
+        if self.made.done() and not self.made.cancelled():
+            self.transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        if not self.made.done():
+            self.made.set_result(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.end(Disconnected("The connection closed."))
+        self._room.set()
+        if not self.lost.done():
+            self.lost.set_result(None)
+
+    def pause_writing(self) -> None:
+        self.writable = False
+        self._room.clear()
+
+    def resume_writing(self) -> None:
+        self.writable = True
+        self._room.set()
+        while self._on_room:
+            asyncio.get_running_loop().call_soon(self._on_room.pop())
+
+
+class LineStream(Stream):
     """Hands over all the lines that have arrived at once, where asyncio's streams would take a call for each."""
 
     def __init__(self, splitter: LineSplitter) -> None:
+        super().__init__()
         self._splitter = splitter
         self._lines: deque[bytes] = deque()
         self._held = 0
         self._readable = asyncio.Event()
-        self._writable = asyncio.Event()
-        self._writable.set()
-        self.error: HostlerError | None = None  # set once nothing more will arrive
-        self.made: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def read(self, *, one: bool = False) -> list[bytes]:
         """The lines that have arrived: at least one, and with `one`, no more."""
@@ -34,28 +83,28 @@ class LineStream(asyncio.Protocol):
                 raise self.error
             self._readable.clear()
             if self._held > READ_AHEAD:
-                self._transport.resume_reading()
+                self.transport.resume_reading()
             self._held = 0
             await self._readable.wait()
         return [self._lines.popleft() for _ in range(1 if one else len(self._lines))]
 
     async def write(self, data: bytes) -> None:
-        if self._transport.is_closing():
+        if self.transport.is_closing():
             raise Disconnected("The connection closed.")
         self.send(data)
-        await self._writable.wait()
+        await self.drain()
 
     def send(self, data: bytes) -> None:
         """Write without waiting for room. Nothing happens if the peer has left."""
-        if data and not self._transport.is_closing():
-            self._transport.write(data)
+        if data and not self.transport.is_closing():
+            self.transport.write(data)
 
     def usable(self) -> bool:
         """Whether the peer is still there, even if the event loop has not yet had the time to notice."""
-        if self.error or self._transport.is_closing():
+        if self.error or self.transport.is_closing():
             return False
         poll = select.poll()
-        poll.register(self._transport.get_extra_info("socket").fileno(), select.POLLHUP)
+        poll.register(self.transport.get_extra_info("socket").fileno(), select.POLLHUP)
         return not poll.poll(0)
 
     @contextmanager
@@ -73,39 +122,20 @@ class LineStream(asyncio.Protocol):
         finally:
             self.lost.remove_done_callback(cancel)
 
-    def close(self) -> None:
-        if self.made.done() and not self.made.cancelled():
-            self._transport.abort()
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        if not self.made.done():
-            self.made.set_result(None)
+    def end(self, error: HostlerError) -> None:
+        super().end(error)
+        self._readable.set()
 
     def data_received(self, data: bytes) -> None:
         try:
             lines = self._splitter.feed(data)
         except TooLarge as error:
-            self.error = error
-            self._transport.pause_reading()
-            self._readable.set()
+            self.end(error)
+            self.transport.pause_reading()
             return
         if lines:
             self._lines += lines
             self._held += sum(map(len, lines)) + len(lines)
             if self._held > READ_AHEAD:
-                self._transport.pause_reading()
+                self.transport.pause_reading()
             self._readable.set()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.error = self.error or Disconnected("The connection closed.")
-        self._readable.set()
-        self._writable.set()
-        if not self.lost.done():
-            self.lost.set_result(None)
-
-    def pause_writing(self) -> None:
-        self._writable.clear()
-
-    def resume_writing(self) -> None:
-        self._writable.set()

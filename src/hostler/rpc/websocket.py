@@ -1,94 +1,169 @@
-"""The WebSocket handshake, from either end. Both kinds of event loop turn Nagle's algorithm off by themselves."""
+"""A channel over aiohttp's WebSocket, from either end. Import it late: aiohttp takes a tenth of a second."""
 
 import asyncio
-import base64
-import hashlib
-import os
-from collections.abc import Callable
-from http import HTTPStatus
-from urllib.parse import urlsplit
+import logging
+import socket
+import ssl
+import struct
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, Literal, cast
 
-from hostler.model.errors import Disconnected, Misuse, NotAllowed
-from hostler.rpc.channel import Channel
-from hostler.rpc.framing import Frames
+import aiohttp
+from aiohttp import WSCloseCode, WSMsgType
 
-GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
-UPGRADE = ("Upgrade: websocket", "Connection: Upgrade")
+from hostler.model.errors import Disconnected, HostlerError, Misuse, NotAllowed
+from hostler.rpc.channel import Channel, unreachable
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+QUICK_ACK = getattr(socket, "TCP_QUICKACK", 0)
+FRAGMENT_BYTES = 2**22
+UNHEARD = logging.Logger("strangers", logging.CRITICAL)  # aiohttp logs a traceback for each malformed request
 
 
-async def dial(url: str, token: str | None, limit: int) -> Channel:
-    """Connect to a `ws://` or `wss://` URL. Raises `Misuse`, `NotAllowed`, `Disconnected` or `OSError`."""
-    try:
-        parts = urlsplit(url)
-        port = parts.port or {"ws": 80, "wss": 443}[parts.scheme]
-    except (ValueError, KeyError):
-        port = 0
-    if not (port and parts.hostname and parts.scheme in ("ws", "wss") and url.isprintable() and " " not in url):
-        raise Misuse(f"{url!r} is not a WebSocket URL. Write it as ws://HOST:PORT.")
+class WebSocket(Channel):
+    """It stands between the transport and aiohttp's protocol, which tells nobody of bytes heard or a full buffer."""
+
+    _frames: "web.WebSocketResponse[Literal[False]] | aiohttp.ClientWebSocketResponse[Literal[False]] | None" = None
+
+    def __init__(self, protocol: asyncio.BaseProtocol) -> None:
+        super().__init__()
+        self._protocol = cast(asyncio.Protocol, protocol)
+
+    async def receive(self) -> bytes:
+        assert self._frames is not None
+        while True:
+            kind, data, _ = await self._frames.receive()
+            if kind is WSMsgType.TEXT or kind is WSMsgType.BINARY:
+                return cast(bytes, data)
+            if kind is not WSMsgType.PING and kind is not WSMsgType.PONG:
+                fault = f"broke: {data}" if kind is WSMsgType.ERROR else "closed"
+                raise self.error or Disconnected(f"The connection {fault}.")
+            self._on_control(bytes(data), pong=kind is WSMsgType.PONG)
+
+    def send(self, *parts: bytes) -> None:
+        self._send(b"".join(parts), WSMsgType.TEXT)
+
+    def hurry(self) -> None:
+        if QUICK_ACK and not self.transport.is_closing():
+            with suppress(OSError):
+                self.transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, QUICK_ACK, 1)
+
+    def hang_up(self) -> None:
+        self._send(WSCloseCode.OK.to_bytes(2), WSMsgType.CLOSE)
+        super().hang_up()
+
+    def end(self, error: HostlerError) -> None:
+        super().end(error)
+        self.close()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        self._protocol.data_received(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._protocol.connection_lost(exc)
+
+    def _control(self, payload: bytes, *, pong: bool) -> None:
+        self._send(payload, WSMsgType.PONG if pong else WSMsgType.PING)
+
+    def _send(self, payload: bytes, kind: WSMsgType) -> None:
+        if self._frames is not None and not self.transport.is_closing():
+            # aiohttp waits only to compress, which is off, or for room, of which it is told nothing.
+            with suppress(StopIteration, ConnectionError):
+                self._frames.send_frame(payload, kind).send(None)
+                raise AssertionError("aiohttp did not write at once.")
+
+
+class Visitor(WebSocket):
+    """The server's end of a new connection. `allows` judges its token."""
+
+    def __init__(self, allows: Callable[[bytes], bool], limit: int) -> None:
+        from aiohttp import web
+
+        async def answer(request: web.BaseRequest) -> web.StreamResponse:
+            scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+            if "Origin" in request.headers:  # a page in a browser
+                return web.Response(status=403)
+            if (request.method, request.path) == ("GET", "/readyz"):
+                return web.Response()
+            if scheme.lower() != "bearer" or not allows(token.strip().encode(errors="surrogateescape")):
+                return web.Response(status=401, headers={"WWW-Authenticate": "Bearer"})
+            frames: web.WebSocketResponse[Any] = web.WebSocketResponse(
+                autoping=False, compress=False, max_msg_size=limit + 1, decode_text=False
+            )
+            await frames.prepare(request)
+            self._frames = frames
+            self._decided.set()
+            await asyncio.shield(self.lost)
+            return frames
+
+        super().__init__(web.Server(answer, logger=UNHEARD, access_log=None, auto_decompress=False)())
+        self._decided = asyncio.Event()
+        self.lost.add_done_callback(lambda _: self._decided.set())
+
+    def send(self, *parts: bytes) -> None:
+        """Codex refuses a frame above 16 MiB but not a message, and aiohttp cannot send fragments."""
+        if (size := sum(map(len, parts))) <= FRAGMENT_BYTES:
+            super().send(*parts)
+        elif not self.transport.is_closing():
+            message, count = memoryview(b"".join(parts)), size // FRAGMENT_BYTES
+            for number in range(count):
+                piece = message[size * number // count : size * (number + 1) // count]
+                flags = (number == count - 1) << 7 | (WSMsgType.CONTINUATION if number else WSMsgType.TEXT)
+                self.transport.writelines([struct.pack("!BBQ", flags, 127, len(piece)), piece])
+
+    async def opened(self) -> None:
+        await self._decided.wait()
+        if self._frames is None:
+            raise Disconnected("The connection closed before it became a WebSocket.")
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._protocol.connection_made(transport)
+
+
+@asynccontextmanager
+async def dial(url: str, token: str | None, limit: int) -> AsyncIterator[Channel]:
+    """Connect to a `ws://` or `wss://` URL. Raises `Misuse`, `NotAllowed` or `Disconnected`."""
     if token and not token.isprintable():
         raise Misuse("The token holds a line break or another control character. Give the token alone.")
-    key = base64.b64encode(os.urandom(16)).decode()
-    head = _head(
-        f"GET {parts.path or '/'}{'?' if parts.query else ''}{parts.query} HTTP/1.1",
-        f"Host: {parts.netloc.rpartition('@')[2]}",
-        *UPGRADE,
-        f"Sec-WebSocket-Key: {key}",
-        "Sec-WebSocket-Version: 13",
-        *([f"Authorization: Bearer {token}"] if token else []),
-    )
-    channel = Channel(None)
-    loop = asyncio.get_running_loop()
-    await loop.create_connection(lambda: channel, parts.hostname, port, ssl=parts.scheme == "wss" or None)
-    try:
-        channel.transport.write(head)
-        (_, status, *_), headers = await _read_head(channel)
-        if status in ("401", "403"):
-            raise NotAllowed(f"{url} refused the token (HTTP {status}). Give the one from the server's token file.")
-        if status != "101" or headers.get("sec-websocket-accept") != _proof(key):
-            raise Disconnected(f"{url} did not answer as a WebSocket server (HTTP {status[:20]}). Check the URL.")
-    except BaseException:
-        channel.abort()
-        raise
-    channel.upgrade(Frames(limit, client=True))
-    return channel
+    answers: list[aiohttp.ClientResponse] = []
 
+    async def check(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+        """It also keeps aiohttp from following a redirect."""
+        answers.append(answer := await send(request))
+        if answer.status in (401, 403):
+            raise NotAllowed(
+                f"{url} refused the token (HTTP {answer.status}). Give the one from the server's token file."
+            )
+        if answer.status != 101:
+            raise Disconnected(f"{url} did not answer as a WebSocket server (HTTP {answer.status}). Check the URL.")
+        return answer
 
-async def accept(channel: Channel, allows: Callable[[bytes], bool], limit: int) -> bool:
-    """Answer a new connection's request, and say whether it is now a WebSocket. `allows` judges its token."""
-    (method, target, *_), headers = await _read_head(channel)
-    scheme, _, token = headers.get("authorization", "").partition(" ")
-    key = headers.get("sec-websocket-key")
-    if "origin" in headers:  # a page in a browser
-        status = HTTPStatus.FORBIDDEN
-    elif (method, target) == ("GET", "/readyz"):
-        status = HTTPStatus.OK
-    elif scheme.lower() != "bearer" or not allows(token.strip().encode("latin-1")):
-        status = HTTPStatus.UNAUTHORIZED
-    elif not (key and method == "GET" and headers.get("upgrade", "").lower() == "websocket"):
-        status = HTTPStatus.BAD_REQUEST
-    else:
-        proof = f"Sec-WebSocket-Accept: {_proof(key)}"
-        channel.transport.write(_head("HTTP/1.1 101 Switching Protocols", *UPGRADE, proof))
-        channel.upgrade(Frames(limit, client=False))
-        return True
-    challenge = ["WWW-Authenticate: Bearer"] if status is HTTPStatus.UNAUTHORIZED else []
-    first = f"HTTP/1.1 {status.value} {status.phrase}"
-    channel.transport.write(_head(first, *challenge, "Content-Length: 0", "Connection: close"))
-    return False
-
-
-async def _read_head(channel: Channel) -> tuple[list[str], dict[str, str]]:
-    """The words of the first line, of which there are at least two, and the headers by their lower-case names."""
-    head = await channel.receive()
-    assert isinstance(head, bytes)
-    first, *lines = head.decode("latin-1").split("\r\n")
-    fields = (line.partition(":") for line in lines)
-    return [*first.split(" "), ""], {name.strip().lower(): value.strip() for name, _, value in fields}
-
-
-def _head(*lines: str) -> bytes:
-    return "\r\n".join([*lines, "", ""]).encode()
-
-
-def _proof(key: str) -> str:
-    return base64.b64encode(hashlib.sha1((key + GUID).encode(), usedforsecurity=False).digest()).decode()
+    tls = ssl.create_default_context() if url.lower().startswith("wss:") else True  # aiohttp's own is from its import
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    async with aiohttp.ClientSession(headers=headers, middlewares=[check]) as http:
+        try:
+            frames = await http.ws_connect(url, ssl=tls, autoping=False, max_msg_size=limit + 1, decode_text=False)
+        except aiohttp.ClientConnectorError as error:
+            raise unreachable(url, error.os_error) from None
+        except ValueError:
+            raise Misuse(f"{url!r} is not a WebSocket URL. Write it as ws://HOST:PORT.") from None
+        except aiohttp.ClientError:
+            raise Disconnected(f"{url} did not answer as a WebSocket server. Check the URL.") from None
+        if not ((connection := answers[-1].connection) and (transport := connection.transport)):
+            raise Disconnected("The connection closed.")
+        channel = WebSocket(transport.get_protocol())
+        channel._frames = frames
+        transport.set_protocol(channel)
+        channel.connection_made(transport)
+        try:
+            yield channel
+        finally:
+            channel.hang_up()
+            channel.close()
+            answers[-1].close()

@@ -74,6 +74,7 @@ class RemoteExecutor:
             sandbox=self._sandbox(policy, Path(self.cwd, command.cwd)),
             size=(max(command.pty[0], 1), max(command.pty[1], 1)) if command.pty and self.extended else None,
             umask=command.umask,
+            tell_refusals=on_refused is not None,
         )
         child = RemoteChild(self._session, start, on_refused)
         try:

@@ -11,7 +11,7 @@ import msgspec
 
 from hostler.execution import wire
 from hostler.execution.remote.backlog import Backlog
-from hostler.execution.remote.transports import acknowledge, is_websocket, open_channel
+from hostler.execution.remote.transports import is_websocket, open_channel
 from hostler.model.errors import Closed, Disconnected, HostlerError, TooLarge, Unsupported
 from hostler.rpc import jsonrpc
 from hostler.rpc.channel import Channel
@@ -182,7 +182,7 @@ class Session:
             while True:
                 listener = self._dispatch(self._decode(await channel.receive()))
                 if not self.ours:
-                    acknowledge(channel)
+                    channel.hurry()
                 if listener and listener.backlog.crowded:
                     await self._hold()
 
@@ -229,9 +229,7 @@ class Session:
         for listener in list(self._listeners.values()):
             listener.fail(self._failure)
 
-    def _decode(self, data: object) -> Message:
-        if not isinstance(data, bytes):
-            raise self._strange("a message past the limit")
+    def _decode(self, data: bytes) -> Message:
         try:
             return jsonrpc.decode(data)
         except (msgspec.DecodeError, UnicodeError) as error:
@@ -262,4 +260,4 @@ class Session:
         while self.holding or channel.silence() < STALL_SECONDS:
             channel.ping()  # also while holding, so that the server knows that we live
             await asyncio.sleep(PING_SECONDS)
-        channel.connection_lost(TimeoutError(f"nothing came for {STALL_SECONDS:g} s"))
+        channel.end(Disconnected(f"The connection broke: nothing came for {STALL_SECONDS:g} s."))

@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import socket
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -16,9 +16,8 @@ from hostler.execution.wire import MAX_ANSWER_BYTES
 from hostler.home import at_socket
 from hostler.model.errors import Disconnected, Misuse, StdinClosed
 from hostler.process import Command, Exited, Output, Process, ProcessEvent, open_process
-from hostler.rpc import websocket
-from hostler.rpc.channel import Channel
-from hostler.rpc.framing import Lines
+from hostler.rpc.channel import Channel, LineChannel, unreachable
+from hostler.rpc.lines import LineSplitter
 
 CLEARTEXT = "cleartext"
 COMPLAINT_BYTES = 2000
@@ -31,35 +30,17 @@ def is_websocket(target: str) -> bool:
 
 def open_channel(target: str, token: str | None) -> AbstractAsyncContextManager[Channel]:
     if is_websocket(target):
-        return _over_socket(target, _dial_websocket(target, token))
+        return _over_websocket(target, token)
     if target.lower().startswith("unix:"):
-        return _over_socket(target, _dial_unix(os.path.expanduser(target[5:].removeprefix("//"))))
+        return _over_unix(target)
     if not target or re.match(r"\w+://|\S+:\d+$", target):
         raise Misuse(f"{target!r} is no target. Give ws://HOST:PORT, wss://HOST:PORT, unix://PATH or a command.")
     return _over_command(target)
 
 
-def acknowledge(channel: Channel) -> None:
-    """Codex's server leaves Nagle's algorithm on, so its next message would wait 40 ms for the kernel to do this."""
-    if hasattr(socket, "TCP_QUICKACK") and (connection := channel.transport.get_extra_info("socket")):
-        with suppress(OSError):
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+def _over_websocket(url: str, token: str | None) -> AbstractAsyncContextManager[Channel]:
+    from hostler.rpc import websocket
 
-
-@asynccontextmanager
-async def _over_socket(target: str, dialling: Awaitable[Channel]) -> AsyncIterator[Channel]:
-    try:
-        channel = await dialling
-    except OSError as error:
-        raise Disconnected(f"Cannot reach {target}: {error}. Check the address, and that the server runs.") from None
-    try:
-        yield channel
-    finally:
-        channel.close()
-        channel.transport.abort()
-
-
-async def _dial_websocket(url: str, token: str | None) -> Channel:
     try:
         parts = urlsplit(url)
     except ValueError:
@@ -69,7 +50,7 @@ async def _dial_websocket(url: str, token: str | None) -> Channel:
             f"Anyone on the way to {url} could read the token. Use wss:// or ssh, "
             f"or on a network that you trust, end the URL with #{CLEARTEXT}."
         )
-    return await websocket.dial(url, token, MAX_ANSWER_BYTES)
+    return websocket.dial(url, token, MAX_ANSWER_BYTES)
 
 
 def _is_loopback(host: str) -> bool:
@@ -79,13 +60,20 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-async def _dial_unix(path: str) -> Channel:
-    channel = Channel(Lines(MAX_ANSWER_BYTES))
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.setblocking(False)
-        at_socket(path, connection.connect)
-        await asyncio.get_running_loop().create_unix_connection(lambda: channel, sock=connection.dup())
-    return channel
+@asynccontextmanager
+async def _over_unix(target: str) -> AsyncIterator[Channel]:
+    channel = LineChannel(LineSplitter(target, MAX_ANSWER_BYTES))
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.setblocking(False)
+            at_socket(os.path.expanduser(target[5:].removeprefix("//")), connection.connect)
+            await asyncio.get_running_loop().create_unix_connection(lambda: channel, sock=connection.dup())
+    except OSError as error:
+        raise unreachable(target, error) from None
+    try:
+        yield channel
+    finally:
+        channel.close()
 
 
 @asynccontextmanager
@@ -96,7 +84,7 @@ async def _over_command(line: str) -> AsyncIterator[Channel]:
         raise Misuse(f"The command {line!r} cannot be read: {error}. Quote it as for a shell.") from None
     env = {name: value for name, value in os.environ.items() if name != tokens.VARIABLE}
     async with open_process(Command(argv, Path.cwd(), env, stdin=True)) as process:
-        channel, pipes = Channel(Lines(MAX_ANSWER_BYTES)), _Pipes(process)
+        channel, pipes = LineChannel(LineSplitter(argv[0], MAX_ANSWER_BYTES)), _Pipes(process)
         channel.connection_made(pipes)
         copying = asyncio.create_task(pipes.copy(process.events(), channel, argv[0]))
         try:
@@ -118,8 +106,7 @@ class _Pipes(asyncio.Transport):
         complaint = b""
         async for event in events:
             if isinstance(event, Exited):
-                channel.error = _ended(program, event.code, complaint.decode(errors="replace").strip())
-                channel.connection_lost(None)
+                channel.end(_ended(program, event.code, complaint.decode(errors="replace").strip()))
                 return
             if isinstance(event, Output) and event.stream == "stderr":
                 complaint = (complaint + event.data)[-COMPLAINT_BYTES:]
@@ -130,9 +117,6 @@ class _Pipes(asyncio.Transport):
     def write(self, data: bytes | bytearray | memoryview) -> None:
         with suppress(StdinClosed):  # its exit will say why
             self._process.write(bytes(data))
-
-    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
-        """Each caller waits for its answer, which bounds the buffer."""
 
     def pause_reading(self) -> None:
         self._reading.clear()

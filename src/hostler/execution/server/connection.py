@@ -18,7 +18,6 @@ from hostler.execution.server.peer import Peer
 from hostler.execution.server.session import Session, Sessions
 from hostler.model.errors import Disconnected, HostlerError, InvalidState, Misuse, TooLarge, Unsupported
 from hostler.rpc import jsonrpc
-from hostler.rpc.framing import Oversized
 
 log = logging.getLogger("hostler")
 
@@ -93,7 +92,7 @@ class Connection:
             await self._handle(message)
             relief.cancel()
 
-    async def _handle(self, data: bytes | Oversized) -> None:
+    async def _handle(self, data: bytes) -> None:
         id: jsonrpc.Id | None = None
         try:
             message = _decode(data)
@@ -187,8 +186,8 @@ async def _constant(value: R, _: wire.Body) -> R:
     return value
 
 
-def _decode(data: bytes | Oversized) -> jsonrpc.Message:
-    if isinstance(data, Oversized):
+def _decode(data: bytes) -> jsonrpc.Message:
+    if len(data) > limits.MESSAGE_BYTES:
         raise TooLarge(f"A message is at most {limits.MESSAGE_BYTES >> 20} MiB. Write a large file in blocks.")
     try:
         return jsonrpc.decode(data)
@@ -196,7 +195,7 @@ def _decode(data: bytes | Oversized) -> jsonrpc.Message:
         raise InvalidState(f"This is not a JSON-RPC message: {error}.") from None
 
 
-def _guess_id(data: bytes | Oversized) -> object:
+def _guess_id(data: bytes) -> object:
     """The sender of an oversized request waits for its answer like any other."""
-    found = isinstance(data, Oversized) and LEADING_ID.match(data.start)
+    found = len(data) > limits.MESSAGE_BYTES and LEADING_ID.match(data, endpos=256)
     return msgspec.Raw(found[1]) if found else NO_ID

@@ -11,9 +11,8 @@ from hostler.execution.server.machine import Machine
 from hostler.execution.server.peer import Peer
 from hostler.execution.server.session import Sessions
 from hostler.model.errors import Disconnected
-from hostler.rpc import websocket
-from hostler.rpc.channel import Channel
-from hostler.rpc.framing import Lines
+from hostler.rpc.channel import Channel, LineChannel
+from hostler.rpc.lines import LineSplitter
 
 BACKLOG = 1024
 
@@ -47,23 +46,26 @@ class Server:
             await self._close()
 
     def _channel(self) -> Channel:
-        return Channel(None if self._allows else Lines(limits.MESSAGE_BYTES), self._on_connected)
+        channel: Channel
+        if self._allows:
+            from hostler.rpc.websocket import Visitor
 
-    def _on_connected(self, channel: Channel) -> None:
+            channel = Visitor(self._allows, limits.MESSAGE_BYTES)
+        else:
+            channel = LineChannel(LineSplitter("A client", limits.MESSAGE_BYTES, clip=True))
         task = asyncio.create_task(self._serve(channel))
         self._connections.add(task)
         task.add_done_callback(self._connections.discard)
-        task.add_done_callback(lambda _: channel.abort())
+        task.add_done_callback(lambda _: channel.close())
+        return channel
 
     async def _serve(self, channel: Channel) -> None:
         with suppress(Disconnected, TimeoutError):
             async with asyncio.timeout(limits.HANDSHAKE_SECONDS):
-                welcome = not self._allows or await websocket.accept(channel, self._allows, limits.MESSAGE_BYTES)
-            if welcome:
-                await Connection(self._machine, self._sessions, Peer(channel, websocket=bool(self._allows))).serve()
-            channel.close()
-            async with asyncio.timeout(limits.LAST_WORDS_SECONDS):
-                await channel.lost.wait()
+                await channel.opened()
+            await Connection(self._machine, self._sessions, Peer(channel)).serve()
+            channel.hang_up()
+            await asyncio.wait([channel.lost], timeout=limits.LAST_WORDS_SECONDS)
 
     async def _close(self) -> None:
         for task in self._connections:

@@ -63,7 +63,7 @@ class Outbox:
     async def room(self) -> None:
         """Returns when `full` may have changed."""
         if self._peer and not self._peer.channel.writable:
-            self._peer.channel.on_room.add(self.wake)
+            self._peer.channel.when_writable(self.wake)
         await self._changed.wait()
 
     def add(self, event: ProcessEvent) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from hostler.execution import wire
 from hostler.execution.server import limits
-from hostler.rpc.channel import Channel
+from hostler.rpc.channel import Channel, LineChannel
 
-PING_BYTES = 2**18
+PING_BYTES = WRITE_AHEAD = 2**18
 
 Confirm = Callable[[int], None]
 
@@ -16,16 +16,16 @@ Confirm = Callable[[int], None]
 class Peer:
     """A pong proves that all that went before its ping has arrived. A client that answers none is taken on trust."""
 
-    def __init__(self, channel: Channel, *, websocket: bool) -> None:
+    def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.ours = False  # the client takes the extensions
-        self._websocket = websocket
         self._answers_pings = False
         self._since_ping: dict[Confirm, int] = {}
         self._bytes_since_ping = 0
         self._awaited: deque[tuple[int, dict[Confirm, int]]] = deque()
         self._heartbeat: asyncio.TimerHandle | None = None
         channel.on_pong = self._on_pong
+        channel.transport.set_write_buffer_limits(WRITE_AHEAD)
 
     def greet(self) -> None:
         """Before the answer to `initialize`, so that the first pong precedes the first request."""
@@ -38,8 +38,7 @@ class Peer:
 
     def dismiss(self) -> None:
         """Should it be alive after all, it has a moment to hear why its calls have failed."""
-        self.channel.stop_receiving()
-        asyncio.get_running_loop().call_later(limits.LAST_WORDS_SECONDS, self.channel.abort)
+        asyncio.get_running_loop().call_later(limits.LAST_WORDS_SECONDS, self.channel.close)
 
     def notify(self, params: wire.Body) -> None:
         self.channel.send(wire.notification(params))
@@ -61,7 +60,7 @@ class Peer:
             self.ping()
 
     def ping(self) -> None:
-        if self._websocket or self.ours:
+        if self.ours or not isinstance(self.channel, LineChannel):
             number = self.channel.ping()
             if self._since_ping:
                 self._awaited.append((number, self._since_ping))
