@@ -222,7 +222,7 @@ def lines(method, params):
 )
 def test_damaged_frames_leave_no_request_unanswered_and_one_end(messages, result):
     written, signals = [], []
-    launch = Launch(cwd=Path("/w"), env={}, settings=SETTINGS, session="s", cache=None)
+    launch = Launch(cwd=Path("/w"), env={"HOME": "/h"}, settings=SETTINGS, session="s", cache=None)
     driver = AcpDriver("agent", (), launch, written.append, signals.extend)
     with suppress(StopIteration):
         driver.prompt(events.UserMessage("m", "Hi")).send(None)

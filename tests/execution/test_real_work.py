@@ -29,7 +29,7 @@ git init -q -b main nested; rm -rf nested
 python -m venv .venv
 .venv/bin/pip install -q --no-index --disable-pip-version-check ./greeting-1-py3-none-any.whl
 npm install --silent --offline --no-audit ./greeting.tgz
-python -m pytest -q test_server.py >&2
+PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -q test_server.py >&2
 git add -A; git commit -qm "Greet"
 git checkout -qb topic; echo more >> README; git stash -q; git stash pop -q; git commit -qam More
 git checkout -q main; git commit -q --allow-empty -m Other; git rebase -q main topic
