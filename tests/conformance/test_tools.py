@@ -1,6 +1,7 @@
 """Tools that a conversation adds to its agent: MCP servers and Python functions."""
 
 import asyncio
+import gc
 import os
 import socket
 import sys
@@ -100,6 +101,7 @@ async def test_python_functions_are_tools_that_run_in_the_caller(model, home, ag
         calls = [("add", {"a": 4000}), ("greet", {"name": "héron"}), ("greet", {"name": ""}), ("add", {"a": "many"})]
         model.script(*(mcp_call("hostler", tool, **given) for tool, given in calls), "Done.")
 
+        gc.collect()  # an idle conversation must stay in memory for its tools
         log = await play(conversation, "Use them")
 
         assert "Add two whole numbers." in str(model.requests[0].body)

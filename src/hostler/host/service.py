@@ -82,7 +82,7 @@ class Service:
         """Pages of JSON lines."""
         self._check_open()
         if isinstance(operation, ops.ServeTools):
-            return self.core.find(operation.conversation).slot.tools.provide(operation.tools)
+            return turns.serve_tools(self.core, operation)
         return turns.events(self.core, operation)
 
     async def shut_down(self) -> None:

@@ -1,6 +1,7 @@
 """Sending, steering, stopping and following turns, and answering their requests."""
 
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import cast
 
 from hostler import protocol as ops
@@ -95,6 +96,13 @@ def respond(core: Core, op: ops.Respond) -> None:
         raise RequestNotOpen(f"The request {prefix} {why}.")
     request = complete(prefix, owners, "open request", "hostler requests")
     owners[request].respond(request, op.reply)
+
+
+async def serve_tools(core: Core, op: ops.ServeTools) -> AsyncGenerator[list[bytes], None]:
+    conversation = core.find(op.conversation)  # held, or an idle one would leave memory and forget its provider
+    async with aclosing(conversation.slot.tools.provide(op.tools)) as pages:
+        async for page in pages:
+            yield page
 
 
 def return_tool(core: Core, op: ops.ReturnTool) -> None:
