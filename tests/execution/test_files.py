@@ -14,10 +14,16 @@ import pytest
 from execution.support import write
 from hostler.execution import Access, LocalExecutor, Policy
 from hostler.execution.executor import WalkLimits
-from hostler.execution.files import HelperEnded, LocalFiles, sandboxed
+from hostler.execution.files import HelperEnded, LocalFiles, open_helper
 from hostler.model.errors import TooLarge
 from hostler.process import Command
 from support import until
+
+
+@asynccontextmanager
+async def sandboxed(spawn, policy):
+    async with open_helper(spawn, policy) as call:
+        yield LocalFiles(call)
 
 
 @pytest.fixture

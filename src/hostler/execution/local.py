@@ -5,7 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path, PurePath, PurePosixPath
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
@@ -74,8 +74,8 @@ class LocalExecutor:
             return files.LocalFiles()
 
         async def call(*arguments: object) -> Any:
-            async with (self._warm.helper if self._warm else files.sandboxed)(self._confined, policy) as helper:
-                return await cast(files.LocalFiles, helper)._call(*arguments)
+            async with (self._warm.helper if self._warm else files.open_helper)(self._confined, policy) as helper:
+                return await helper(*arguments)
 
         return files.LocalFiles(call)
 

@@ -10,7 +10,6 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, a
 from pathlib import Path
 
 from hostler.execution import files, standins
-from hostler.execution.executor import Files
 from hostler.execution.layout import follow, parents
 from hostler.execution.policy import Access, Policy, birth_time
 from hostler.execution.pool import Kept, Pool
@@ -67,9 +66,9 @@ class Warm:
         return self._pool.use(("sandbox", *_key(policy)), make)
 
     @asynccontextmanager
-    async def helper(self, spawn: Spawn, policy: Policy) -> AsyncIterator[Files]:
+    async def helper(self, spawn: Spawn, policy: Policy) -> AsyncIterator[files.Call]:
         @asynccontextmanager
-        async def make() -> AsyncIterator[Kept[Files]]:
+        async def make() -> AsyncIterator[Kept[files.Call]]:
             started: list[Process] = []
 
             @asynccontextmanager
@@ -79,7 +78,7 @@ class Warm:
                     yield process
 
             with self._grounds(policy) as (unchanged, in_the_way):
-                async with files.sandboxed(noted, policy) as helper:
+                async with files.open_helper(noted, policy) as helper:
                     yield Kept(helper, lambda: started[0].running, unchanged, in_the_way)
 
         async with self._pool.use(("helper", *_key(policy)), make, shared=True) as (helper, _):

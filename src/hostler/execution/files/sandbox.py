@@ -20,9 +20,9 @@ from typing import Any
 from msgspec import ValidationError, convert
 
 from hostler.execution import shapes
-from hostler.execution.executor import Child, Files
+from hostler.execution.executor import Child
 from hostler.execution.files import helper, view
-from hostler.execution.files.local import LocalFiles
+from hostler.execution.files.local import Call
 from hostler.execution.policy import Access, Policy
 from hostler.model.errors import SandboxUnavailable
 from hostler.process import Command
@@ -53,8 +53,8 @@ class HelperEnded(SandboxUnavailable):
 
 
 @asynccontextmanager
-async def sandboxed(spawn: Spawn, policy: Policy) -> AsyncIterator[Files]:
-    """The sandbox holds `policy` as the file system is now: see `Policy.fingerprint`."""
+async def open_helper(spawn: Spawn, policy: Policy) -> AsyncIterator[Call]:
+    """Its calls make a `LocalFiles`. The sandbox holds `policy` as the file system is now: see `Policy.fingerprint`."""
     ours, theirs = socket.socketpair()
     with ours, theirs:
         argv = [INTERPRETER, "-I", "-S", "-B", "-X", "utf8", "-c", _BOOT, "hostler-files", str(theirs.fileno())]
@@ -66,7 +66,7 @@ async def sandboxed(spawn: Spawn, policy: Policy) -> AsyncIterator[Files]:
             with closing(_Channel(ours)) as channel:
                 masked = (str(path) for path, access in policy.paths.items() if access not in EXPOSED)
                 channel.send({path: view.nearest(path).st_dev for path in (*FRESH, *masked)})
-                yield LocalFiles(channel.call)
+                yield channel.call
 
 
 class _Channel:
