@@ -7,6 +7,7 @@ import ssl
 import struct
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import aiohttp
@@ -110,11 +111,12 @@ class Visitor(WebSocket):
         if (size := sum(map(len, parts))) <= FRAGMENT_BYTES:
             super().send(*parts)
         elif not self.transport.is_closing():
-            message, count = memoryview(b"".join(parts)), size // FRAGMENT_BYTES
-            for number in range(count):
-                piece = message[size * number // count : size * (number + 1) // count]
-                flags = (number == count - 1) << 7 | (WSMsgType.CONTINUATION if number else WSMsgType.TEXT)
-                self.transport.writelines([struct.pack("!BBQ", flags, 127, len(piece)), piece])
+            starts, count = list(accumulate(map(len, parts), initial=0)), size // FRAGMENT_BYTES
+            for start, end in pairwise(size * number // count for number in range(count + 1)):
+                flags = (end == size) << 7 | (WSMsgType.CONTINUATION if start else WSMsgType.TEXT)
+                spans = zip(parts, starts, strict=False)
+                pieces = (memoryview(part)[max(start - at, 0) : end - at] for part, at in spans if at < end)
+                self.transport.writelines([struct.pack("!BBQ", flags, 127, end - start), *filter(None, pieces)])
 
     async def opened(self) -> None:
         await self._decided.wait()
