@@ -69,6 +69,29 @@ async def test_directories_are_made_walked_copied_and_removed(machine):
         await files.remove(path("copy"), force=False)
 
 
+async def test_a_change_that_is_not_to_follow_links_goes_through_none(machine):
+    files, here, path = machine.executor.files(), machine.directory, machine.path
+    await files.make_directory(path("real/inner"), follow=False)
+    await files.write(path("real/file"), b"kept", follow=False)
+    assert not (here / "real/file").stat().st_mode & 0o111
+    (here / "alias").symlink_to("real")
+    (here / "link").symlink_to("real/file")
+    for name in "link", "alias/file", "alias/new":
+        for data in b"lost", bytes(2**21):
+            with pytest.raises(OSError):
+                await files.write(path(name), data, follow=False)
+        with pytest.raises(OSError):
+            await files.remove(path(name), recursive=False, follow=False)
+    for recursive in True, False:
+        with pytest.raises(OSError):
+            await files.make_directory(path("alias/new"), recursive=recursive, follow=False)
+    assert ((here / "link").read_text(), sorted(os.listdir(here / "real"))) == ("kept", ["file", "inner"])
+
+    for name in "real/file", "real/inner", "real/missing/file":
+        await files.remove(path(name), recursive=False, follow=False)
+    assert os.listdir(here / "real") == []
+
+
 async def test_an_open_file_stays_the_one_that_was_opened(machine):
     files, here = machine.executor.files(), machine.directory
     data = random.Random(0).randbytes(3 * 2**20)

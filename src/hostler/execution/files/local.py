@@ -47,8 +47,8 @@ class LocalFiles:
             os.close(descriptor)
         raise TooLarge(f"{path} is larger than {MAX_READ >> 20} MiB. Open it, and read it in blocks.")
 
-    async def write(self, path: str, data: bytes) -> None:
-        descriptor = await self._call("open", path, True)
+    async def write(self, path: str, data: bytes, *, follow: bool = True) -> None:
+        descriptor = await self._call("open", path, True, follow)
         try:
             await _move(len(data) + os.fstat(descriptor).st_size, _replace, descriptor, data)
         finally:
@@ -76,11 +76,11 @@ class LocalFiles:
         found = await self._call("walk", path, *astuple(limits))
         return Walk(*convert(found, tuple[list[tuple[str, bool]], list[tuple[str, str]], bool]))
 
-    async def make_directory(self, path: str, *, recursive: bool = True) -> None:
-        await self._call("make_directory", path, recursive)
+    async def make_directory(self, path: str, *, recursive: bool = True, follow: bool = True) -> None:
+        await self._call("make_directory", path, recursive, follow)
 
-    async def remove(self, path: str, *, recursive: bool = True, force: bool = True) -> None:
-        await self._call("remove", path, recursive, force)
+    async def remove(self, path: str, *, recursive: bool = True, force: bool = True, follow: bool = True) -> None:
+        await self._call("remove", path, recursive, force, follow)
 
     async def copy(self, source: str, destination: str, *, recursive: bool = False) -> None:
         await self._call("copy", source, destination, recursive)

@@ -8,8 +8,8 @@ import os
 import shutil
 import stat
 from collections import deque
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from hostler.execution.shapes import NOTE, is_standin
@@ -47,7 +47,8 @@ class View:
             if not (writing and stat.S_ISDIR(mode)):
                 _require_regular(mode, path)
         flags = (os.O_WRONLY | os.O_CREAT if writing else os.O_RDONLY) | os.O_NONBLOCK | os.O_NOCTTY
-        descriptor = os.open(path, flags, 0o666) if follow else _open_without_links(path, flags)
+        with _place(path, follow) as (directory, name):
+            descriptor = os.open(name, flags if follow else flags | os.O_NOFOLLOW, 0o666, dir_fd=directory)
         try:
             status = os.fstat(descriptor)
             _require_regular(status.st_mode, path)
@@ -60,10 +61,11 @@ class View:
     def metadata(self, path: str, follow: bool) -> tuple[bool, bool, bool, int, int, int]:
         self._admit(path)
         _require_real(path)
-        status = os.lstat(path) if follow else _stat_without_links(path)
+        with _place(path, follow) as (directory, name):
+            status = os.lstat(name, dir_fd=directory)
         if is_link := stat.S_ISLNK(status.st_mode):
             if not follow:
-                raise OSError(errno.EINVAL, "It is a symbolic link", path)
+                raise _is_a_link(path)
             status = os.stat(path)
         born, changed = int(getattr(status, "st_birthtime", 0) * 1000), status.st_mtime_ns // 1_000_000
         return stat.S_ISREG(status.st_mode), stat.S_ISDIR(status.st_mode), is_link, status.st_size, born, changed
@@ -118,32 +120,40 @@ class View:
                     errors.append((entry.path, str(error.strerror)))
         return found, errors, truncated
 
-    def make_directory(self, path: str, recursive: bool) -> None:
+    def make_directory(self, path: str, recursive: bool, follow: bool = True) -> None:
         self._admit(path)
         if is_standin(path):  # without its note it is a real directory; a sandbox that guards it refuses this
-            os.unlink(f"{path}/{NOTE}")
-        elif recursive:
+            with _place(f"{path}/{NOTE}", follow) as (directory, name):
+                os.unlink(name, dir_fd=directory)
+        elif not recursive:
+            with _place(path, follow) as (directory, name):
+                os.mkdir(name, dir_fd=directory)
+        elif follow:
             os.makedirs(path, exist_ok=True)
         else:
-            os.mkdir(path)
+            os.close(_descend(path, make=True))
         self._admit(path)  # a missing directory and `..` may have led elsewhere
 
-    def remove(self, path: str, recursive: bool, force: bool) -> None:
+    def remove(self, path: str, recursive: bool, force: bool, follow: bool = True) -> None:
         path = path.rstrip("/") or path  # with a slash, a link would mean its target
         self._admit(path, follow=False)
-        try:
-            _require_real(path)
-            mode = os.lstat(path).st_mode
-        except FileNotFoundError:
-            if force:
-                return
-            raise
-        if not stat.S_ISDIR(mode):
-            os.unlink(path)
-        elif recursive:
-            shutil.rmtree(path)
-        else:
-            os.rmdir(path)
+        with ExitStack() as stack:
+            try:
+                _require_real(path)
+                directory, name = stack.enter_context(_place(path, follow))
+                mode = os.lstat(name, dir_fd=directory).st_mode
+            except FileNotFoundError:
+                if force:
+                    return
+                raise
+            if stat.S_ISLNK(mode) and not follow:
+                raise _is_a_link(path)
+            if not stat.S_ISDIR(mode):
+                os.unlink(name, dir_fd=directory)
+            elif recursive:
+                shutil.rmtree(name, dir_fd=directory)
+            else:
+                os.rmdir(name, dir_fd=directory)
 
     def copy(self, source: str, destination: str, recursive: bool) -> None:
         self._admit(source, follow=False)
@@ -217,32 +227,37 @@ def _require_real(path: str) -> None:
         raise _error(errno.ENOENT, path)
 
 
-def _open_without_links(path: str, flags: int) -> int:
-    directory, name = _parent_without_links(path)
+@contextmanager
+def _place(path: str, follow: bool) -> Iterator[tuple[int | None, str]]:
+    """A `dir_fd`, and a name in it. Without `follow`, no link leads there."""
+    if follow:
+        yield None, path
+        return
+    parent, name = os.path.split(path.rstrip("/"))
+    directory = _descend(parent)
     try:
-        return os.open(name, flags | os.O_NOFOLLOW, dir_fd=directory)
+        yield directory, name or "."
     finally:
         os.close(directory)
 
 
-def _stat_without_links(path: str) -> os.stat_result:
-    directory, name = _parent_without_links(path)
-    try:
-        return os.lstat(name, dir_fd=directory)
-    finally:
-        os.close(directory)
-
-
-def _parent_without_links(path: str) -> tuple[int, str]:
-    *steps, name = [step for step in path.split("/") if step] or ["."]
+def _descend(path: str, make: bool = False) -> int:
+    """A descriptor of a directory that is reached by no link."""
     directory = os.open("/", SEARCH)
-    for step in steps:
+    for step in filter(None, path.split("/")):
         try:
+            if make:
+                with suppress(FileExistsError):
+                    os.mkdir(step, dir_fd=directory)
             below = os.open(step, SEARCH, dir_fd=directory)
         finally:
             os.close(directory)
         directory = below
-    return directory, name
+    return directory
+
+
+def _is_a_link(path: str) -> OSError:
+    return OSError(errno.EINVAL, "It is a symbolic link", path)
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

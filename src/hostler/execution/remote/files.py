@@ -27,12 +27,15 @@ class RemoteFiles:
     async def read(self, path: str, *, follow: bool = True) -> bytes:
         return wire.unpack((await self._call(wire.READ_FILE, self._look(path, follow), repeat=True)).data_base64)
 
-    async def write(self, path: str, data: bytes) -> None:
-        if len(data) > BLOCK:  # one long message would pass for a stall on a slow line, and Codex's server drops it
+    async def write(self, path: str, data: bytes, *, follow: bool = True) -> None:
+        # One long message would pass for a stall on a slow line, and Codex's server drops it. But `open` follows links.
+        if len(data) > BLOCK and follow:
             async with self.open(path, replace=True) as file:
                 await file.write(0, data)
         else:
-            params = wire.WriteFile(path=uri(path), data_base64=wire.pack(data), sandbox=self._sandbox)
+            params = wire.WriteFile(
+                path=uri(path), data_base64=wire.pack(data), follow_symlinks=follow, sandbox=self._sandbox
+            )
             await self._call(wire.WRITE_FILE, params, repeat=False)
 
     async def metadata(self, path: str, *, follow: bool = True) -> Metadata:
@@ -53,12 +56,16 @@ class RemoteFiles:
             walked.truncated,
         )
 
-    async def make_directory(self, path: str, *, recursive: bool = True) -> None:
-        params = wire.CreateDirectory(path=uri(path), recursive=recursive, sandbox=self._sandbox)
+    async def make_directory(self, path: str, *, recursive: bool = True, follow: bool = True) -> None:
+        params = wire.CreateDirectory(
+            path=uri(path), recursive=recursive, follow_symlinks=follow, sandbox=self._sandbox
+        )
         await self._call(wire.CREATE_DIRECTORY, params, repeat=recursive)
 
-    async def remove(self, path: str, *, recursive: bool = True, force: bool = True) -> None:
-        params = wire.Remove(path=uri(path), recursive=recursive, force=force, sandbox=self._sandbox)
+    async def remove(self, path: str, *, recursive: bool = True, force: bool = True, follow: bool = True) -> None:
+        params = wire.Remove(
+            path=uri(path), recursive=recursive, force=force, follow_symlinks=follow, sandbox=self._sandbox
+        )
         await self._call(wire.REMOVE, params, repeat=False)
 
     async def copy(self, source: str, destination: str, *, recursive: bool = False) -> None:

@@ -64,7 +64,7 @@ class FileCalls:
             data = wire.unpack(params.data_base64)
         except Misuse as error:  # Codex gives this call another code than the rest
             raise OSError(errno.EINVAL, str(error), path) from None
-        await self._files(params.sandbox).write(path, data)
+        await self._files(params.sandbox).write(path, data, follow=params.follow_symlinks is not False)
         return wire.Body()
 
     async def metadata(self, params: wire.Look) -> Metadata:
@@ -74,10 +74,10 @@ class FileCalls:
     async def metadata_batch(self, params: wire.Batch) -> wire.Outcomes:
         if len(params.paths) > limits.BATCH_PATHS:
             raise TooLarge(f"A batch holds at most {limits.BATCH_PATHS} paths. Split it.")
-        files, results = self._files(params.sandbox), []
+        files, follow, results = self._files(params.sandbox), params.follow_symlinks is not False, []
         for uri in params.paths:
             try:
-                results.append(wire.Outcome(ok=await files.metadata(to_path(uri))))
+                results.append(wire.Outcome(ok=await files.metadata(to_path(uri), follow=follow)))
             except OSError as error:
                 results.append(wire.Outcome(err=wire.to_error(error, exact=self._peer.ours)))
         return wire.Outcomes(results)
@@ -98,12 +98,14 @@ class FileCalls:
         )
 
     async def make_directory(self, params: wire.CreateDirectory) -> wire.Body:
-        await self._files(params.sandbox).make_directory(to_path(params.path), recursive=params.recursive is not False)
+        recursive, follow = params.recursive is not False, params.follow_symlinks is not False
+        await self._files(params.sandbox).make_directory(to_path(params.path), recursive=recursive, follow=follow)
         return wire.Body()
 
     async def remove(self, params: wire.Remove) -> wire.Body:
         recursive, force = params.recursive is not False, params.force is not False
-        await self._files(params.sandbox).remove(to_path(params.path), recursive=recursive, force=force)
+        follow = params.follow_symlinks is not False
+        await self._files(params.sandbox).remove(to_path(params.path), recursive=recursive, force=force, follow=follow)
         return wire.Body()
 
     async def copy(self, params: wire.Copy) -> wire.Body:

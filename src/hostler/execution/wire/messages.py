@@ -203,13 +203,14 @@ class Content(Body):
     data_base64: Raw
 
 
-class WriteFile(AtPath, kw_only=True):
+class WriteFile(Look, kw_only=True):
     data_base64: Raw
 
 
 class Batch(Sparse):
     paths: list[str]
     sandbox: Raw = NULL
+    follow_symlinks: bool | None = None
 
 
 class Outcome(Struct, rename="pascal", omit_defaults=True):
@@ -249,11 +250,11 @@ class Walked(Body):
     truncated: bool
 
 
-class CreateDirectory(AtPath, kw_only=True):
+class CreateDirectory(Look, kw_only=True):
     recursive: bool | None = None
 
 
-class Remove(AtPath, kw_only=True):
+class Remove(Look, kw_only=True):
     recursive: bool | None = None
     force: bool | None = None
 
