@@ -319,6 +319,12 @@ async def test_each_fault_of_a_target_has_its_next_step(wire, box, home):
         assert await host.conversations() == []
 
 
+def test_the_command_line_says_why_a_target_is_out_of_reach(home):
+    cli = Cli(home.workspace, ExitStack())
+    assert "No route to box" in cli("run", "Go", "--on", "sh -c 'echo No route to box >&2'", code=1).stderr
+    assert "Cannot reach" in cli("run", "Go", "--on", f"unix://{home.tmp}/missing", code=1).stderr
+
+
 async def test_no_token_names_a_target_and_converse_does_not_reach_one(box):
     path, target = str(box.workspace), Target(box.command)
     naming = [

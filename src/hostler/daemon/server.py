@@ -149,9 +149,7 @@ class Daemon:
             if token is not None:
                 operation = permitted(service.core, self.tokens.grant_of(token), operation)
             return jsonrpc.response(message.id, await self._perform(service, stream, operation))
-        except Disconnected:
-            raise
-        except HostlerError as error:
+        except HostlerError as error:  # if it is this caller that has left, the write of the answer says so again
             return _failure(message.id, error)
         except Exception as error:
             log.exception("%s failed", message.method)
