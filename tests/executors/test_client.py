@@ -224,9 +224,25 @@ async def test_a_server_that_is_killed_takes_its_trees_and_its_client_is_told(tm
         await until(lambda: len(processes("sleep", "600")) == 5)
         (server,) = [each for each in processes() if each.cmdline()[-2:] == ["--listen", "stdio"]]
         server.kill()
-        with pytest.raises(Disconnected, match=r"(?s)cannot be resumed.*exited.*unknown"):
+        with pytest.raises(Disconnected, match=r"(?s)cannot be resumed.*exited"):
             await child.wait()
         await until(lambda: not processes("sleep", "600"))
+
+
+async def test_a_stall_is_waited_out_where_a_cut_would_end_the_server(tmp_path, workspace, monkeypatch):
+    monkeypatch.setattr(session, "PING_SECONDS", 0.01)
+    monkeypatch.setattr(session, "STALL_SECONDS", 0.05)
+    async with (
+        remote.connect(command_for("hostler", tmp_path, "--listen", "stdio")) as executor,
+        Machine(executor, workspace).spawn("head", "-n1", stdin=True) as child,
+    ):
+        (server,) = [each for each in processes() if each.cmdline()[-2:] == ["--listen", "stdio"]]
+        channel = executor._session._channel
+        server.suspend()
+        await until(lambda: channel.silence() > 4 * session.STALL_SECONDS)
+        server.resume()
+        child.write(b"still here\n")
+        assert await output(child) == b"still here\n"
 
 
 async def test_a_server_without_a_sandbox_refuses_a_policy(tmp_path, workspace):

@@ -42,6 +42,7 @@ class Listener(Protocol):
 class Session:
     info: wire.EnvironmentInfo
     ours = False  # the server speaks hostler's extensions
+    _resumable = True
 
     def __init__(self, target: str, token: str | None) -> None:
         self.target = target
@@ -154,7 +155,7 @@ class Session:
             try:
                 await self._carry(min(deadline - monotonic(), HANDSHAKE_SECONDS))
             except Exception as error:
-                passing = isinstance(error, Disconnected | wire.StillAttached)
+                passing = self._resumable and isinstance(error, Disconnected | wire.StillAttached)
                 if passing and self.connections > before:
                     cut, deadline, pause = error, monotonic() + RESUME_SECONDS, FIRST_PAUSE
                 elif not (passing and cut) or monotonic() + 2 * pause > deadline:
@@ -206,6 +207,7 @@ class Session:
         self._id = hello.session_id
         self.info = hello.environment_info or await ask(wire.INFO, wire.Body())
         self.ours = self.info.capabilities.get("hostler", False)
+        self._resumable = not self.info.capabilities.get("endsWithConnection")
         return early
 
     def _attach(self, channel: Channel) -> None:
@@ -257,7 +259,9 @@ class Session:
         await asyncio.sleep(0)
 
     async def _watch(self, channel: Channel) -> None:
-        while self.holding or channel.silence() < STALL_SECONDS:
+        # To give up on a connection that cannot be made again ends the session, so it gets the time of a resume too.
+        patience = STALL_SECONDS if self._resumable else STALL_SECONDS + RESUME_SECONDS
+        while self.holding or channel.silence() < patience:
             channel.ping()  # also while holding, so that the server knows that we live
             await asyncio.sleep(PING_SECONDS)
-        channel.end(Disconnected(f"The connection broke: nothing came for {STALL_SECONDS:g} s."))
+        channel.end(Disconnected(f"The connection broke: nothing came for {patience:g} s."))

@@ -25,7 +25,7 @@ CAPABILITIES = {
 }
 
 
-def describe() -> wire.EnvironmentInfo:
+def describe(*, one_connection: bool) -> wire.EnvironmentInfo:
     shell = _shell()
     return wire.EnvironmentInfo(
         wire.Shell(os.path.basename(shell), shell),
@@ -37,7 +37,7 @@ def describe() -> wire.EnvironmentInfo:
         temp_dir=wire.to_uri(tempfile.gettempdir()),
         temporary_directories=[wire.to_uri(path) for path in [os.environ.get("TMPDIR", "")] if os.path.isabs(path)],
         prepend_path_dirs=[],
-        capabilities=CAPABILITIES,
+        capabilities=CAPABILITIES | {"endsWithConnection": one_connection},
     )
 
 

@@ -41,7 +41,8 @@ async def serve(
 
     with _markers(home) as markers:
         async with LocalExecutor(markers, bubblewrap) as executor:
-            server = Server(Machine(executor, hidden), access.token_check(digest) if digest else None)
+            machine = Machine(executor, hidden, one_connection=address == "stdio")
+            server = Server(machine, access.token_check(digest) if digest else None)
             work = asyncio.create_task(_on_stdio(server) if address == "stdio" else _on_socket(server, address, note))
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
                 if signal.getsignal(number) is not signal.SIG_IGN:  # as under `nohup`
