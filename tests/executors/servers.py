@@ -54,6 +54,7 @@ class Relay:
     def __init__(self, url, tls=None):
         self.open = True
         self.connections = 0
+        self.turned_away = 0
         self.dropped = 0
         self._port = int(url.rstrip("/").rpartition(":")[2])
         self._tls = tls
@@ -87,6 +88,8 @@ class Relay:
                 far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._port)
                 writers.append(far_writer)
                 await asyncio.gather(self._copy(reader, far_writer), self._copy(far_reader, writer))
+            else:
+                self.turned_away += 1
         except OSError:
             pass
         finally:

@@ -1,5 +1,6 @@
 """`hostler exec`, as the real program."""
 
+import asyncio
 import signal
 import termios
 from contextlib import ExitStack
@@ -8,7 +9,7 @@ import pytest
 
 from cli.harness import Cli
 from executors.machine import REMOTE, on
-from executors.servers import TOKEN
+from executors.servers import TOKEN, Relay
 from support import processes, until
 
 
@@ -60,6 +61,22 @@ async def test_signals_reach_the_command_or_end_it(cli, words):
         running.send_signal(number)
         assert running.wait() == code
         assert not processes("sleep", "600")
+
+
+@on("hostler")
+async def test_a_signal_ends_the_wait_for_a_server_that_is_out_of_reach(cli, url, words):
+    async def signalled(number):
+        async with Relay(url) as relay:
+            running = cli.start(*words, "--on", relay.url, "sh", "-c", "echo ready; exec sleep 600")
+            assert await asyncio.to_thread(running.stdout.readline) == "ready\n"
+            relay.open = False
+            relay.cut()
+            await until(lambda: relay.turned_away)
+            running.send_signal(number)
+            assert "does not answer" in await asyncio.to_thread(running.stderr.read)
+            return running.wait()
+
+    assert await asyncio.gather(signalled(signal.SIGINT), signalled(signal.SIGTERM)) == [130, 143]
 
 
 def test_there_is_a_sandbox_only_if_asked(cli, home):

@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import signal
 import stat
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,6 +18,7 @@ from hostler.model.settings import Sandbox
 from hostler.process import Command
 
 TIMED_OUT = 124
+LEAVE_SECONDS = 3  # for the server to end the command
 
 
 def run(on: str, token_file: str | None, argv: Sequence[str], cwd: str, sandbox: Sandbox, timeout: float | None) -> int:
@@ -46,10 +49,29 @@ async def _command(executor: remote.RemoteExecutor, argv: Sequence[str], cwd: st
 
 
 async def _attached(executor: remote.RemoteExecutor, command: Command, timeout: float | None) -> int:
-    async with executor.spawn(command, inherit=True) as child:
+    spawned = AsyncExitStack()
+    child = await spawned.enter_async_context(executor.spawn(command, inherit=True))
+    limit, interrupted = asyncio.timeout(timeout), False
+
+    def interrupt() -> None:
+        nonlocal interrupted
+        if executor.connected:
+            child.interrupt()
+        elif not limit.expired():  # the command cannot hear it
+            interrupted = True
+            limit.reschedule(0)
+
+    try:
+        async with limit:
+            return await terminal.attach(child, on_pty=bool(command.pty), interrupt=interrupt)
+    except TimeoutError:
+        if interrupted:
+            return 128 + signal.SIGINT
+        terminal.interject(f"The command timed out after {timeout:g} s.")
+        return TIMED_OUT
+    finally:
         try:
-            async with asyncio.timeout(timeout):
-                return await terminal.attach(child, on_pty=bool(command.pty))
+            async with asyncio.timeout(LEAVE_SECONDS):
+                await spawned.aclose()
         except TimeoutError:
-            terminal.interject(f"The command was ended after {timeout:g} s, its time-out.")
-            return TIMED_OUT
+            terminal.interject("The server does not answer. It ends the command when it gives the session up.")

@@ -27,11 +27,11 @@ def pty_size() -> tuple[int, int] | None:
     return _size() if keyboard.available() and os.isatty(1) and os.isatty(2) else None
 
 
-async def attach(process: Child, *, on_pty: bool) -> int:
+async def attach(process: Child, *, on_pty: bool, interrupt: Callable[[], None] | None = None) -> int:
     """Relay until the process exits, and return its code as a shell would."""
     loop, events, whole = asyncio.get_running_loop(), process.events(), True
     with ExitStack() as stack:
-        handlers: dict[int, Callable[[], None]] = {signal.SIGINT: process.interrupt}
+        handlers: dict[int, Callable[[], None]] = {signal.SIGINT: interrupt or process.interrupt}
         if on_pty:
             handlers[signal.SIGWINCH] = lambda: _resize(process)
             stack.enter_context(_raw_mode())

@@ -44,6 +44,11 @@ class RemoteExecutor:
         self.extended = session.ours
         self._session = session
 
+    @property
+    def connected(self) -> bool:
+        """False during a cut, when calls wait."""
+        return self._session.connected
+
     async def resolve(self, directory: str) -> str:
         files = self.files()
         with suppress(OSError):

@@ -61,6 +61,10 @@ class Session:
         self._needs_changed = asyncio.Event()
         self._tasks: set[asyncio.Task[Any]] = set()
 
+    @property
+    def connected(self) -> bool:
+        return self._channel is not None
+
     async def open(self) -> None:
         self._running = self.background(self._run())
         await self._connected()
