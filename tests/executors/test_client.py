@@ -317,6 +317,7 @@ async def test_a_target_that_fails_says_why(tmp_path, monkeypatch):
             ("ws://[", Misuse, "not a WebSocket URL"),
             (" ", Misuse, "is no target"),
             ("ssh 'box", Misuse, "quotation"),
+            (command_for("hostler", tmp_path), Misuse, "Add `--listen stdio`"),
             ("no-such-program", SpawnFailed, "no-such-program"),
             ("sh -c 'echo [$HOSTLER_EXEC_TOKEN] >&2; exit 3'", Disconnected, r"code 3:\n\[\]"),
             ("sh -c 'echo Host key verification failed. >&2; exit 255'", Disconnected, "cannot ask you"),

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 from collections.abc import Coroutine, Iterator
 from contextlib import AsyncExitStack, contextmanager, nullcontext, suppress
 from time import monotonic
@@ -12,7 +13,7 @@ import msgspec
 from hostler.execution import wire
 from hostler.execution.remote.backlog import Backlog
 from hostler.execution.remote.transports import is_websocket, open_channel
-from hostler.model.errors import Closed, Disconnected, HostlerError, TooLarge, Unsupported
+from hostler.model.errors import Closed, Disconnected, HostlerError, Misuse, TooLarge, Unsupported
 from hostler.rpc import jsonrpc
 from hostler.rpc.channel import Channel
 from hostler.rpc.jsonrpc import Message
@@ -25,6 +26,8 @@ PING_SECONDS, STALL_SECONDS = 3.0, 12.0
 RESUME_SECONDS = 60.0  # with the time to notice a stall, less than the 80 for which a server keeps a session
 FIRST_PAUSE, LONGEST_PAUSE = 0.02, 2.0
 MOST_TRIES = 20  # the call itself may be what breaks the connection
+
+LISTENING = re.compile(rb"ws://[\d.]+:\d+\s*")  # what a server prints when it was not told where to listen
 
 _DECODERS = {name: msgspec.json.Decoder(kind).decode for name, kind in wire.NOTIFICATIONS.items()}
 
@@ -199,6 +202,11 @@ class Session:
             channel.send(wire.request(number := next(self._numbers), method, params))
             while True:
                 line = await channel.receive()
+                if LISTENING.fullmatch(line):
+                    raise Misuse(
+                        f"{self.target} began to listen on {line.decode().strip()}, and not on its standard streams. "
+                        "Add `--listen stdio`. If ssh started that server, it still runs over there: end it."
+                    )
                 with suppress(HostlerError):  # a login script may print before the server starts
                     message = self._decode(line)
                     if message.id == number and not message.method:
