@@ -307,6 +307,8 @@ async def test_each_fault_of_a_target_has_its_next_step(wire, box, home):
         await refused(hostler.NotAllowed, "token", wire.url)
         os.environ["HOSTLER_EXEC_TOKEN"] = TOKEN
         await refused(hostler.Misuse, "cannot hold a login", wire.url.replace("//", "//me:sesame@"))
+        for relative in "./tunnel box", "'bin/my tunnel'", "unix://exec.sock":
+            await refused(hostler.Misuse, "as a full path", relative)
         await refused(hostler.Misuse, f"On {wire.url}: {box.workspace}/missing is not a directory", wire.url, "missing")
         (box.hostler_home / "config.toml").write_text('[agents.claude]\ncommand = ["absent"]\n')
         await refused(hostler.AgentNotFound, f"On {wire.url}: .*hostler agents install claude", wire.url)

@@ -25,6 +25,10 @@ def target_of(on: str | None, token_file: str | os.PathLike[str] | None) -> Targ
     scheme, _, rest = address.partition("://")
     if scheme.lower() in ("ws", "wss") and ("@" in rest.partition("/")[0] or "?" in rest):
         raise Misuse("A target is stored and shown, so its URL cannot hold a login or a query. Give a token file.")
+    is_socket = address.lower().startswith("unix:")
+    path = address[5:].removeprefix("//") if is_socket else address.split()[0].lstrip("'\"")
+    if (is_socket or ("/" in path and "://" not in path)) and not path.startswith(("/", "~") if is_socket else "/"):
+        raise Misuse(f"A target is stored, and used from other directories too. Write {path!r} as a full path.")
     return Target(address, None if token_file is None else os.path.abspath(os.path.expanduser(token_file)))
 
 
