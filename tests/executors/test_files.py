@@ -1,11 +1,13 @@
 """What every executor promises of file calls."""
 
+import asyncio
 import os
 import random
 
 import pytest
 
 from hostler.execution.executor import Entry, WalkLimits
+from hostler.execution.remote import files as remote_files
 from hostler.model.errors import Misuse
 
 ODD = "a b%20#?é+&"
@@ -116,6 +118,13 @@ async def test_an_open_file_stays_the_one_that_was_opened(machine):
         with pytest.raises(OSError):
             async with files.open(endless):
                 pass
+
+
+async def test_more_files_are_written_in_blocks_at_once_than_a_server_holds_open(machine, monkeypatch):
+    monkeypatch.setattr(remote_files, "BLOCK", 2)
+    names = [str(number) for number in range(100, 300)]
+    await asyncio.gather(*(machine.executor.files().write(machine.path(name), name.encode()) for name in names))
+    assert [(machine.directory / name).read_text() for name in names] == names
 
 
 async def test_a_working_directory_is_resolved_or_refused(machine):

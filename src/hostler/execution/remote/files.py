@@ -30,7 +30,7 @@ class RemoteFiles:
     async def write(self, path: str, data: bytes, *, follow: bool = True) -> None:
         # One long message would pass for a stall on a slow line, and Codex's server drops it. But `open` follows links.
         if len(data) > BLOCK and follow:
-            async with self.open(path, replace=True) as file:
+            async with self._session.long_writes, self.open(path, replace=True) as file:
                 await file.write(0, data)
         else:
             params = wire.WriteFile(

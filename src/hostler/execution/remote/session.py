@@ -25,6 +25,7 @@ HANDSHAKE_SECONDS = 30.0
 PING_SECONDS, STALL_SECONDS = 3.0, 12.0
 RESUME_SECONDS = 60.0  # with the time to notice a stall, less than the 80 for which a server keeps a session
 FIRST_PAUSE, LONGEST_PAUSE = 0.02, 2.0
+LONG_WRITES = 16  # at once, since each takes one of the few handles that a server grants
 MOST_TRIES = 20  # the call itself may be what breaks the connection
 
 LISTENING = re.compile(rb"ws://[\d.]+:\d+\s*")  # what a server prints when it was not told where to listen
@@ -51,6 +52,7 @@ class Session:
         self.target = target
         self.connections = 0
         self.holding = False
+        self.long_writes = asyncio.Semaphore(LONG_WRITES)
         self._token = token
         self._id: str | None = None
         self._loop = asyncio.get_running_loop()
