@@ -139,6 +139,10 @@ async def test_input_can_end_and_a_terminal_can_change_its_size(machine):
         child.write(b"\n" + bytes(2**22))
         with pytest.raises(StdinClosed):
             await child.drain()
+    async with machine.spawn("wc", "-c", pty=(24, 80)) as child:
+        child.write(b"half a line")
+        child.close_stdin()
+        assert (await output(child)).endswith(b"11\r\n")
     async with machine.shell("stty size; read _; stty size", pty=(10, 50)) as child:
         await printed(child, b"10 50")
         child.resize(33, 111)

@@ -71,6 +71,7 @@ class Process:
         self._code = -signal.SIGKILL.value  # unless the keeper lives to say otherwise
         self._exited = asyncio.Event()
         self._pty: int | None = None
+        self._mid_line = False
         self._sources: list[Source] = []
         outputs: dict[Stream, int] = {}
         stdin: int | None
@@ -110,6 +111,8 @@ class Process:
     def write(self, data: bytes) -> None:
         """Send `data` at once, buffering what does not fit. Raises `StdinClosed`."""
         self._stdin.write(data)
+        if data:
+            self._mid_line = data[-1] not in b"\n\r" + CTRL_D
         self._sources[0].expect_reply()
 
     async def drain(self) -> None:
@@ -119,7 +122,7 @@ class Process:
     def close_stdin(self) -> None:
         """End the input after what is buffered. On a PTY, that is Ctrl-D."""
         if self._pty is not None and self._stdin.open:
-            self._stdin.write(CTRL_D)
+            self._stdin.write(CTRL_D * 2 if self._mid_line else CTRL_D)  # amid a line, the first only hands it over
         self._stdin.close()
 
     def interrupt(self) -> None:
