@@ -14,7 +14,7 @@ import pytest
 from exec_server.support import HOSTLER, TOKEN, listening, on_lines, program, unix, websocket, workspace_write
 from hostler.execution.server import access
 from hostler.model.errors import Misuse
-from support import processes, until
+from support import PATIENCE, processes, until
 
 UNRULY = "setsid sleep 901 & (sleep 902 &); echo up; exec sleep 903"
 
@@ -97,6 +97,10 @@ async def test_on_stdio_the_end_of_input_ends_every_tree(home):
         server.stdin.close()
         assert await server.wait() == 0
         assert sleepers() == []
+
+
+def test_a_closed_standard_stream_counts_as_an_empty_one(home):
+    subprocess.run(f"exec {HOSTLER} exec-server --listen stdio <&-", shell=True, check=True, timeout=PATIENCE)
 
 
 def test_stdio_may_be_files(home):

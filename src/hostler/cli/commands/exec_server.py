@@ -30,6 +30,7 @@ def exec_server(listen: str | None, token_file: str | None, digest: str | None, 
 
     The first line of stdout is the URL. If no token is given, one is kept in hostler's home.
     """
+    _fill_standard_streams()
     if bridge is not None:
         if listen or token_file or digest:
             raise Misuse("--bridge joins a server that already runs. Leave the other options out.")
@@ -46,6 +47,13 @@ def exec_server(listen: str | None, token_file: str | None, digest: str | None, 
     if digest is not None and not re.fullmatch("[0-9a-fA-F]{64}", digest):
         raise Misuse("--ws-token-sha256 takes 64 hexadecimal digits, as `sha256sum` prints them.")
     return uvloop.run(main.serve(address, token_file, bytes.fromhex(digest) if digest else None, _bubblewrap_copies()))
+
+
+def _fill_standard_streams() -> None:
+    """After `<&-`, a socket would get that number, and libuv aborts when it closes one below 3."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
 
 
 def _bridge(path: str) -> None:
