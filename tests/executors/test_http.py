@@ -41,6 +41,7 @@ async def test_a_body_streams_and_one_that_is_dropped_reaches_no_later_one(machi
 
 async def test_a_response_that_is_late_or_cut_short_is_an_error(machine, origin):
     for path, seconds, error in ("silent", 0.2, TimedOut), ("held", 0.2, TimedOut), ("cut", None, ConnectionError):
-        with pytest.raises(error):
+        with pytest.raises(error) as caught:
             async with machine.executor.http(Request("GET", f"{origin.url}/{path}", seconds=seconds)) as response:
                 await whole(response)
+        assert str(caught.value).count("cut short") <= 1

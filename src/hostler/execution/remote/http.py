@@ -99,4 +99,4 @@ class _Body(AsyncIterator[bytes]):
         """The protocol has only words for it, so the clock says whether it was the time-out."""
         if self._seconds is not None and monotonic() - self._began >= self._seconds:
             return TimedOut(f"The request timed out after {self._seconds} s. Allow it more time.")
-        return ConnectionError(errno.EIO, f"{failure}: {cause}")
+        return ConnectionError(errno.EIO, f"{failure}: {str(cause).removeprefix(f'{failure}: ')}")
