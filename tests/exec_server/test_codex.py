@@ -9,7 +9,6 @@ from contextlib import asynccontextmanager
 from exec_server.support import (
     HOSTLER,
     TOKEN,
-    Proxy,
     Refused,
     encoded,
     listening,
@@ -19,6 +18,7 @@ from exec_server.support import (
     workspace_write,
 )
 from hostler.testing import Edit, Shell, Write
+from proxy import Proxy
 from support import PATIENCE, until
 
 UNSTABLE = {"createdAtMs", "modifiedAtMs", "message", "source"}
@@ -101,7 +101,10 @@ def calls(home):
 async def transcript(home, executable):
     async with program(home, "--listen", "stdio", executable=executable) as server:
         client = await on_lines(server.stdout, server.stdin).greet()
-        lines = [set(client.info), {key: client.info[key] for key in ("shell", "cwd", "userHomeDir", "tempDir")}]
+        lines = [
+            set(client.info) - {"hostlerProgram"},
+            {key: client.info[key] for key in ("shell", "cwd", "userHomeDir", "tempDir")},
+        ]
         for method, params in calls(home):
             try:
                 outcome = comparable(await client.call(method, **params))
@@ -203,7 +206,7 @@ async def test_codex_gets_the_output_that_was_lost_in_a_cut_connection(model, ho
         await until(lambda: proxy.carried.count(b'"process/output"'))
         proxy.swallow()
         (home.workspace / "go").touch()
-        await until(lambda: proxy.swallowed > 2000)
+        await until(lambda: proxy.dropped > 2000)
         proxy.cut()
     numbers = "".join(f"{number}\n" for number in range(1, 501))
     assert f"before\n{numbers}after\n" in model.requests[-1].tool_results[0]

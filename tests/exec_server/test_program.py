@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import os
 import signal
 import stat
 import subprocess
@@ -68,6 +69,8 @@ async def test_it_takes_the_flags_of_codex_and_hides_a_token_file_even_in_the_wo
         output, _ = await client.run("p", f"cat {file}; echo x > {file}", sandbox=workspace_write(home.workspace))
         assert TOKEN.encode() not in output
         assert TOKEN in file.read_text()
+        output, _ = await client.run("q", f"{HOSTLER} sandbox -C {home.workspace} -- wc -c token", env=dict(os.environ))
+        assert output == b"0 token\n"
 
     async with listening(home, *flags, "--ws-token-sha256", hashlib.sha256(TOKEN.encode()).hexdigest()) as server:
         assert await upgrade_status(server.url, Authorization=f"Bearer {TOKEN}") == 101

@@ -5,8 +5,9 @@ import json
 
 import pytest
 
-from exec_server.support import Proxy, Refused, embedded, encoded, joined, unix, websocket
+from exec_server.support import Refused, embedded, encoded, joined, unix, websocket
 from hostler.execution.server import limits
+from proxy import Proxy
 from support import PATIENCE, processes, until
 
 COUNT = 1_500_000
@@ -50,7 +51,7 @@ async def test_output_that_vanished_in_a_half_open_connection_is_there_after_the
         await old.until(lambda: old.output("p"))
         proxy.swallow()
         (tmp_path / "go").touch()
-        await until(lambda: proxy.swallowed > limits.UNCONFIRMED_BYTES)
+        await until(lambda: proxy.dropped > limits.UNCONFIRMED_BYTES)
 
         await resume(new, old.session)
         assert new.session == old.session

@@ -1,9 +1,8 @@
 """Execution servers to test against, and a link to them that can be cut."""
 
-import asyncio
 import os
 import sys
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from hostler.process import Command, Output, open_process
@@ -46,63 +45,3 @@ async def _first_line(process):
         if b"\n" in said["stdout"]:
             return said["stdout"].decode().splitlines()[0]
     raise AssertionError(said["stderr"].decode())
-
-
-class Relay:
-    """Forwards a loopback port to `url`. While `open` is false, it hangs up on whoever connects."""
-
-    def __init__(self, url, tls=None):
-        self.open = True
-        self.connections = 0
-        self.turned_away = 0
-        self.dropped = 0
-        self._port = int(url.rstrip("/").rpartition(":")[2])
-        self._tls = tls
-        self._deaf = set()
-        self._links = {}
-
-    async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=self._tls)
-        self.url = f"{'wss' if self._tls else 'ws'}://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
-        return self
-
-    async def __aexit__(self, *_):
-        self._server.close()
-        self.cut()
-        await asyncio.gather(*self._links)
-
-    def cut(self):
-        for writers in self._links.values():
-            for writer in writers:
-                writer.transport.abort()
-
-    def drop_answers(self):
-        """What the server sends on the present connections is lost from now on."""
-        self._deaf |= {near for near, *_ in self._links.values()}
-
-    async def _serve(self, reader, writer):
-        writers = self._links[asyncio.current_task()] = [writer]
-        try:
-            if self.open:
-                self.connections += 1
-                far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._port)
-                writers.append(far_writer)
-                await asyncio.gather(self._copy(reader, far_writer), self._copy(far_reader, writer))
-            else:
-                self.turned_away += 1
-        except OSError:
-            pass
-        finally:
-            for each in writers:
-                each.transport.abort()
-            del self._links[asyncio.current_task()]
-
-    async def _copy(self, reader, writer):
-        with suppress(OSError):
-            while data := await reader.read(2**16):
-                if writer in self._deaf:
-                    self.dropped += len(data)
-                else:
-                    writer.write(data)
-                    await writer.drain()
-        writer.transport.abort()

@@ -14,7 +14,7 @@ import pytest
 
 from executors.machine import REMOTE, Machine, on
 from executors.origin import whole
-from executors.servers import TOKEN, Relay, server_command, server_environment, serving
+from executors.servers import TOKEN, server_command, server_environment, serving
 from hostler.execution import Access, Policy, remote
 from hostler.execution.executor import Request
 from hostler.execution.remote import backlog, session
@@ -30,20 +30,21 @@ from hostler.model.errors import (
 )
 from hostler.process import Command, Exited, Gap
 from process.support import UNRULY, collect, joined, output, printed
+from proxy import Proxy
 from support import processes, until
 
 WAIT_FOR_GO = "until [ -e go ]; do sleep 0.02; done"
 
 
 @pytest.fixture
-async def relay(url):
-    async with Relay(url) as running:
+async def proxy(url):
+    async with Proxy(url) as running:
         yield running
 
 
 @pytest.fixture
-async def far(relay, workspace):
-    async with remote.connect(relay.url, TOKEN) as executor:
+async def far(proxy, workspace):
+    async with remote.connect(proxy.url, TOKEN) as executor:
         yield Machine(executor, workspace)
 
 
@@ -93,24 +94,24 @@ async def test_what_a_server_lacks_is_refused_by_name(machine):
 
 
 @REMOTE
-async def test_cuts_lose_and_double_no_input_or_output(far, relay):
+async def test_cuts_lose_and_double_no_input_or_output(far, proxy):
     pieces = [random.Random(number).randbytes(9000) for number in range(8)]
     async with far.spawn("stdbuf", "-o0", "head", "-c", str(9000 * len(pieces)), stdin=True) as child:
         reading = asyncio.ensure_future(output(child))
         for number, piece in enumerate(pieces):
-            dropped = relay.dropped
+            dropped = proxy.dropped
             if number % 2:  # the write arrives, and its answer does not
-                relay.drop_answers()
+                proxy.drop_answers()
             child.write(piece)
-            await until(lambda: not number % 2 or relay.dropped > dropped)  # noqa: B023
-            relay.cut()
+            await until(lambda: not number % 2 or proxy.dropped > dropped)  # noqa: B023
+            proxy.cut()
             await child.drain()
         assert await reading == b"".join(pieces)
         assert await child.wait() == 0
 
 
 @REMOTE
-async def test_a_call_is_repeated_after_a_cut_only_if_that_is_safe(far, relay, origin):
+async def test_a_call_is_repeated_after_a_cut_only_if_that_is_safe(far, proxy, origin):
     async def start():
         async with far.shell("echo once >> ran; echo out; exit 4") as child:
             return await output(child), await child.wait()
@@ -119,11 +120,11 @@ async def test_a_call_is_repeated_after_a_cut_only_if_that_is_safe(far, relay, o
     (far.directory / "file").write_text("text")
     async with far.executor.http(Request("GET", f"{origin.url}/held")) as response:
         assert await anext(response.body) == b"first"
-        relay.drop_answers()
+        proxy.drop_answers()
         calls = [start(), files.read(far.path("file")), files.copy(far.path("file"), far.path("copy"))]
         results = asyncio.gather(*calls, return_exceptions=True)
         await until(lambda: (far.directory / "ran").exists() and (far.directory / "copy").exists())
-        relay.cut()
+        proxy.cut()
         started, read, copied = await results
         with pytest.raises(Disconnected, match="cut short"):
             await whole(response)
@@ -133,14 +134,14 @@ async def test_a_call_is_repeated_after_a_cut_only_if_that_is_safe(far, relay, o
 
 
 @REMOTE
-async def test_a_flood_during_a_cut_is_kept_or_its_loss_is_told(far, relay, kind):
+async def test_a_flood_during_a_cut_is_kept_or_its_loss_is_told(far, proxy, kind):
     async with far.shell(f"{WAIT_FOR_GO}; touch begun; head -c 20000000 /dev/zero; touch done") as child:
         reading = asyncio.ensure_future(collect(child.events()))
-        relay.open = False
-        relay.cut()
+        proxy.open = False
+        proxy.cut()
         (far.directory / "go").touch()
         await until((far.directory / ("done" if kind == "codex" else "begun")).exists)
-        relay.open = True
+        proxy.open = True
         events = await reading
     assert events[-2] == Exited(len(events) - 1, 0)
     gaps = [event for event in events if isinstance(event, Gap)]
@@ -148,17 +149,17 @@ async def test_a_flood_during_a_cut_is_kept_or_its_loss_is_told(far, relay, kind
 
 
 @REMOTE
-async def test_a_stall_counts_as_a_cut(relay, workspace, monkeypatch):
+async def test_a_stall_counts_as_a_cut(proxy, workspace, monkeypatch):
     monkeypatch.setattr(session, "PING_SECONDS", 0.05)
     monkeypatch.setattr(session, "STALL_SECONDS", 0.5)
     async with (
-        remote.connect(relay.url, TOKEN) as executor,
+        remote.connect(proxy.url, TOKEN) as executor,
         Machine(executor, workspace).spawn("head", "-n1", stdin=True) as child,
     ):
-        relay.drop_answers()
+        proxy.drop_answers()
         child.write(b"once\n")
         assert await output(child) == b"once\n"
-        assert relay.connections > 1
+        assert proxy.connections > 1
 
 
 @on("codex")
@@ -186,15 +187,15 @@ async def test_a_reader_that_falls_past_every_limit_is_told(machine, origin, mon
 
 
 @REMOTE
-async def test_a_connection_that_is_lost_for_good_fails_everything_that_waits(far, relay, origin, monkeypatch):
+async def test_a_connection_that_is_lost_for_good_fails_everything_that_waits(far, proxy, origin, monkeypatch):
     monkeypatch.setattr(session, "RESUME_SECONDS", 0.3)
     async with (
         far.shell("echo ready; exec sleep 600", stdin=True) as child,
         far.executor.http(Request("GET", f"{origin.url}/held")) as response,
     ):
         await printed(child, b"ready")
-        relay.open = False
-        relay.cut()
+        proxy.open = False
+        proxy.cut()
         child.write(b"never delivered")
         waits = [child.wait(), child.drain(), output(child), whole(response), far.executor.files().read("/etc/passwd")]
         for result in await asyncio.gather(*waits, child.terminate(), return_exceptions=True):
@@ -283,26 +284,26 @@ async def test_tls_is_checked(url, tmp_path, monkeypatch):
     subprocess.run(["openssl", *request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
-    async with Relay(url, tls) as relay:
+    async with Proxy(url, tls) as proxy:
         with pytest.raises(Disconnected, match="certificate"):
-            async with remote.connect(relay.url, TOKEN):
+            async with remote.connect(proxy.url, TOKEN):
                 pass
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-        async with remote.connect(relay.url, TOKEN) as executor:
+        async with remote.connect(proxy.url, TOKEN) as executor:
             assert await executor.files().read(str(certificate)) == certificate.read_bytes()
 
 
 @on("hostler")
-async def test_a_token_leaves_loopback_in_clear_only_when_the_url_says_so(relay, monkeypatch):
+async def test_a_token_leaves_loopback_in_clear_only_when_the_url_says_so(proxy, monkeypatch):
     resolve = socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest, **more: resolve("127.0.0.1", *rest, **more))
-    named = relay.url.replace("127.0.0.1", "box.test")
+    named = proxy.url.replace("127.0.0.1", "box.test")
     with pytest.raises(Misuse, match="#cleartext"):
         async with remote.connect(named, TOKEN):
             pass
-    assert relay.connections == 0
+    assert proxy.connections == 0
     async with remote.connect(f"{named}#cleartext", TOKEN):
-        assert relay.connections == 1
+        assert proxy.connections == 1
 
 
 async def test_a_target_that_fails_says_why(tmp_path, monkeypatch):

@@ -9,7 +9,8 @@ import pytest
 
 from cli.harness import Cli
 from executors.machine import REMOTE, on
-from executors.servers import TOKEN, Relay
+from executors.servers import TOKEN
+from proxy import Proxy
 from support import processes, until
 
 
@@ -66,12 +67,12 @@ async def test_signals_reach_the_command_or_end_it(cli, words):
 @on("hostler")
 async def test_a_signal_ends_the_wait_for_a_server_that_is_out_of_reach(cli, url, words):
     async def signalled(number):
-        async with Relay(url) as relay:
-            running = cli.start(*words, "--on", relay.url, "sh", "-c", "echo ready; exec sleep 600")
+        async with Proxy(url) as proxy:
+            running = cli.start(*words, "--on", proxy.url, "sh", "-c", "echo ready; exec sleep 600")
             assert await asyncio.to_thread(running.stdout.readline) == "ready\n"
-            relay.open = False
-            relay.cut()
-            await until(lambda: relay.turned_away)
+            proxy.open = False
+            proxy.cut()
+            await until(lambda: proxy.turned_away)
             running.send_signal(number)
             assert "does not answer" in await asyncio.to_thread(running.stderr.read)
             return running.wait()

@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from executors.machine import OURS
 from hostler.execution.executor import Entry, WalkLimits
 from hostler.execution.remote import files as remote_files
 from hostler.model.errors import Misuse
@@ -36,6 +37,13 @@ async def test_bytes_and_names_travel_unchanged(machine):
         with pytest.raises(FileNotFoundError):
             await call(machine.path("missing/file"))
     assert not (here / "missing").exists()
+
+
+@OURS
+async def test_a_copied_directory_is_no_more_open_than_its_source(machine):
+    (machine.directory / "private").mkdir(0o700)
+    await machine.executor.files().copy(machine.path("private"), machine.path("copy"), recursive=True)
+    assert (machine.directory / "copy").stat().st_mode & 0o777 == 0o700
 
 
 async def test_directories_are_made_walked_copied_and_removed(machine):

@@ -5,7 +5,8 @@ import os
 import shlex
 import signal
 import subprocess
-from contextlib import ExitStack, asynccontextmanager, suppress
+import sys
+from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
@@ -22,6 +23,7 @@ from hostler.model.prompts import Prompt
 from hostler.model.targets import Target
 from hostler.testing import Ask, Call, Gate, Say, Shell
 from hostler.testing.home import IsolatedHome
+from proxy import Proxy
 from support import among, first, of, open_host, play, processes, stored, text_of, until
 
 TOKEN = "a-token-that-only-the-server-may-see"
@@ -68,46 +70,6 @@ def box(home, model, pytestconfig, tmp_path_factory):
     return box
 
 
-class Wire:
-    """A proxy before the server's WebSocket, which can be cut."""
-
-    def __init__(self, port):
-        self.up = True
-        self.connections = 0
-        self._port = port
-        self._writers = []
-        self._tasks = []
-
-    @asynccontextmanager
-    async def open(self):
-        async with await asyncio.start_server(self._join, "127.0.0.1", 0) as server:
-            self.url = f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-            yield self
-            self.cut()
-            await asyncio.gather(*self._tasks)
-
-    def cut(self):
-        self.up = False
-        for writer in self._writers:
-            writer.transport.abort()
-
-    async def _join(self, reader, writer):
-        self._tasks.append(asyncio.current_task())
-        if not self.up:
-            writer.transport.abort()
-            return
-        self.connections += 1
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._port)
-        self._writers += writer, far_writer
-        await asyncio.gather(self._copy(reader, far_writer), self._copy(far_reader, writer))
-
-    async def _copy(self, reader, writer):
-        with suppress(ConnectionError):
-            while data := await reader.read(65536):
-                writer.write(data)
-        writer.close()
-
-
 @pytest.fixture
 async def wire(box):
     (token := box.hostler_home / "token").write_text(TOKEN)
@@ -115,7 +77,7 @@ async def wire(box):
     argv = [HOSTLER, "exec-server", "--listen", "ws://127.0.0.1:0", "--token-file", str(token)]
     with subprocess.Popen(argv, cwd=box.workspace, env=box.env, stdout=subprocess.PIPE, text=True) as server:
         try:
-            async with Wire(int(server.stdout.readline().rpartition(":")[2].strip("/\n"))).open() as wire:
+            async with Proxy(server.stdout.readline().strip()) as wire:
                 yield wire
         finally:
             server.terminate()
@@ -161,10 +123,11 @@ async def test_a_conversation_is_as_it_is_here_and_a_cut_loses_nothing(wire, box
         queued = await conversation.send("And then")
         await first(events.TextDelta, turn)
         connections = wire.connections
+        wire.open = False
         wire.cut()
         cut.open()
         await said.reached()
-        wire.up = True
+        wire.open = True
         await turn.steer("Turn left")
         said.open()
         assert text_of(events.TextDelta, [event async for event in turn]) == "".join(words) + "Turned."
@@ -295,7 +258,7 @@ async def test_each_fault_of_a_target_has_its_next_step(wire, box, home):
         if script:
             (box.tmp / "hostler").write_text(f"#!/bin/sh\n{script}\n")
             (box.tmp / "hostler").chmod(0o755)
-        return box.command
+        return box.command.replace(HOSTLER, f"{sys.executable} -m hostler")  # which names no program of its own
 
     async with hostler.Host() as host:
 
@@ -312,8 +275,11 @@ async def test_each_fault_of_a_target_has_its_next_step(wire, box, home):
         await refused(hostler.Misuse, f"On {wire.url}: {box.workspace}/missing is not a directory", wire.url, "missing")
         (box.hostler_home / "config.toml").write_text('[agents.claude]\ncommand = ["absent"]\n')
         await refused(hostler.AgentNotFound, f"On {wire.url}: .*hostler agents install claude", wire.url)
+        wire.open = False
         wire.cut()
         await refused(hostler.Disconnected, wire.url, wire.url)
+        with_hostler(None)
+        assert (await host.workspace(on=box.command)).path == box.workspace
         await refused(hostler.SpawnFailed, r"not found\nInstall hostler .* there", with_hostler(None))
         await refused(hostler.Unsupported, "has hostler 0.0.0.*same version", with_hostler("echo hostler deputy 0.0.0"))
         garbled = f'echo hostler deputy {hostler.__version__}; echo \'{{"type": "Result", "id": 1}}\''

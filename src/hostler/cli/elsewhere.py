@@ -28,7 +28,16 @@ def run(on: str, token_file: str | None, argv: Sequence[str], cwd: str, sandbox:
             if sandbox == "off":
                 return await _attached(executor, command, timeout)
             # Which paths to guard and to hide depends on that machine's disk and settings, so its hostler decides.
-            inside = ["hostler", "sandbox", "-C", str(command.cwd), "--sandbox", sandbox, "--", *argv]
+            inside = [
+                executor.hostler or "hostler",
+                "sandbox",
+                "-C",
+                str(command.cwd),
+                "--sandbox",
+                sandbox,
+                "--",
+                *argv,
+            ]
             try:
                 return await _attached(executor, replace(command, argv=inside, cwd=Path("/")), timeout)
             except SpawnFailed as error:

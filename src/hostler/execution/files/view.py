@@ -182,7 +182,10 @@ class View:
         if os.path.join(os.path.realpath(destination), "").startswith(os.path.join(os.path.realpath(source), "")):
             raise OSError(errno.EINVAL, "A directory cannot be copied into itself", source)
         entries = self._list(source)
+        is_new = not os.path.lexists(destination)
         self.make_directory(destination, True)
+        if is_new:  # no more open than its source, whose files may rely on that
+            os.chmod(destination, os.stat(source).st_mode & 0o777 | 0o700)
         for entry in entries:
             if entry.is_symlink() or entry.is_file() or entry.is_dir():
                 self.copy(entry.path, os.path.join(destination, entry.name), True)

@@ -42,6 +42,7 @@ class RemoteExecutor:
         self.home = wire.to_path(info.user_home_dir) if info.user_home_dir else None
         self.shell = info.shell.path
         self.extended = session.ours
+        self.hostler = info.hostler_program  # which need not be on its PATH
         self._session = session
 
     @property

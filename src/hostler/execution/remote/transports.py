@@ -133,7 +133,7 @@ class _Pipes(asyncio.Transport):
 
 
 def _ended(program: str, code: int, complaint: str) -> Disconnected:
-    advice = "Check that the command runs an execution server on its standard streams."
+    advice = "Check that the command can reach an execution server, and serves it on its standard streams."
     if SSH_WOULD_ASK.search(complaint):
         advice = (
             "It has no terminal here, so ssh cannot ask you anything. "

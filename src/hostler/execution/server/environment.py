@@ -38,6 +38,7 @@ def describe(*, one_connection: bool) -> wire.EnvironmentInfo:
         temporary_directories=[wire.to_uri(path) for path in [os.environ.get("TMPDIR", "")] if os.path.isabs(path)],
         prepend_path_dirs=[],
         capabilities=CAPABILITIES | {"endsWithConnection": one_connection},
+        hostler_program=os.path.abspath(sys.argv[0]) if os.path.basename(sys.argv[0]) == "hostler" else None,
     )
 
 

@@ -36,12 +36,17 @@ async def serve(
         token_file = access.own_token_file(home)
         note = f"Clients need the token in {token_file}."
     digest = access.digest_of_file(token_file) if token_file else digest
-    secret = [token_file, address if isinstance(address, Path) else None, os.path.join(home.path, access.TOKEN_NAME)]
-    hidden = [home.path, home.config_directory, *(os.path.abspath(path) for path in secret if path)]
+    for secret in token_file, address if isinstance(address, Path) else None:
+        if secret:
+            home.hide(str(secret))
 
     with _markers(home) as markers:
         async with LocalExecutor(markers, bubblewrap) as executor:
-            machine = Machine(executor, hidden, one_connection=address == "stdio")
+            machine = Machine(
+                executor,
+                [*home.hidden(), os.path.join(home.path, access.TOKEN_NAME)],
+                one_connection=address == "stdio",
+            )
             server = Server(machine, access.token_check(digest) if digest else None)
             work = asyncio.create_task(_on_stdio(server) if address == "stdio" else _on_socket(server, address, note))
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):

@@ -48,6 +48,7 @@ class EnvironmentInfo(Body):
     temporary_directories: list[str] | None = None
     prepend_path_dirs: list[str] | None = None
     capabilities: dict[str, bool] = {}  # `hostler` says that all that is ours is spoken
+    hostler_program: str | None = None  # ours
 
 
 class Initialized(Body):

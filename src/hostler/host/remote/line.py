@@ -29,7 +29,7 @@ from hostler.version import __version__
 
 R = TypeVar("R")
 
-# pipx and uv install it where the PATH of a service, or of a command over ssh, often does not look.
+# For a server that names no program. pipx and uv install it where the PATH of a service often does not look.
 START = ("/bin/sh", "-c", 'exec "$(command -v hostler || echo "$HOME/.local/bin/hostler")" deputy')
 SSH_AGENT = "SSH_AUTH_SOCK"
 LEAVE_SECONDS = 2
@@ -57,7 +57,9 @@ async def open_line(
             if on.address in str(error):
                 raise
             raise Disconnected(f"Cannot reach {on.address}. Check that its server runs. {error}") from None
-        command = Command(START, Path(executor.cwd), {}, stdin=True)
+        command = Command(
+            (executor.hostler, "deputy") if executor.hostler else START, Path(executor.cwd), {}, stdin=True
+        )
         spawned = AsyncExitStack()
         deputy = await spawned.enter_async_context(executor.spawn(command, inherit=True))
         line = Line(on.address, deputy, hear, on_loss)
