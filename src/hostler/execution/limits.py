@@ -64,7 +64,7 @@ def sweep(markers: Collection[str]) -> None:
     for top in {group.top for group in _groups().values()}:
         for directory, names, _ in os.walk(top):
             for name in names:
-                if name.startswith("hostler-") and name.rpartition("-")[2] in markers:
+                if name.startswith("hostler-") and name.rpartition("-")[2].startswith(tuple(markers)):
                     _remove(Path(directory, name), TRIES)
 
 

@@ -39,19 +39,22 @@ class LocalExecutor:
         self._markers = markers
         self._bubblewrap = bubblewrap
         self._warm: Warm | None = None
+        self._block = AsyncExitStack()
+        self._stem = ""  # of all the markers in a block, so that they need one record between them
 
     async def __aenter__(self) -> Self:
         from hostler.execution.warm import Warm  # an agent's start needs none of this, nor files and HTTP
 
         if self._warm:
             raise Misuse("This executor is already open. Make another, or use it inside the first block.")
+        self._stem = self._block.enter_context(self._recorded_marker())
         self._warm = Warm(self._markers)
+        self._block.push_async_callback(self._warm.close)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        warm, self._warm = self._warm, None
-        if warm:
-            await warm.close()
+        self._warm, self._stem = None, ""
+        await self._block.aclose()
 
     async def resolve(self, directory: str) -> str:
         if not (os.path.isabs(directory) and os.path.isdir(directory)):
@@ -166,8 +169,8 @@ class LocalExecutor:
 
     @contextmanager
     def _recorded_marker(self) -> Iterator[str]:
-        marker = new_marker()
-        if self._markers is None:
+        marker = self._stem + new_marker()
+        if self._markers is None or self._stem:
             yield marker
             return
         record = self._markers / marker

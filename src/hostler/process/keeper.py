@@ -23,6 +23,7 @@ HOLD, RUN, INTERRUPT, FORK = b"+", b">", b"!", b"&"
 MAX_DESCRIPTORS = 250  # in one message
 LINUX = sys.platform == "linux"
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+RESET = (*STOP_SIGNALS, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ)  # which we may have been left ignoring
 KILL_SECONDS = 5  # then what is left cannot be killed: it is another user's, or stuck in the kernel
 
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
@@ -142,13 +143,7 @@ class Owner:
             self.report(f"unmade {error.errno}")
 
 
-def clear_of(numbers: list[int], descriptor: int) -> int:
-    while descriptor in numbers:
-        descriptor = posix.dup(descriptor)
-    return descriptor
-
-
-def become_child(
+def spawn(
     held: list[int],
     numbers: list[int],
     programs: list[bytes],
@@ -156,33 +151,35 @@ def become_child(
     env: dict[bytes, bytes],
     cwd: bytes,
     umask: int,
-) -> str:
-    """Replace this process with the first of `programs` that runs, or return why none does."""
-    for number in (*STOP_SIGNALS, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    for source, target in zip([clear_of(numbers, descriptor) for descriptor in held], numbers, strict=True):
-        posix.dup2(source, target)
-    if posix.isatty(0):
-        posix.login_tty(posix.dup(0))
-    else:
-        posix.setsid()
-    if umask >= 0:
-        posix.umask(umask)
+) -> int | str:
+    """Start the first of `programs` that runs, in a session of its own. Returns its pid, or why none does."""
+    actions: list[tuple[object, ...]] = []
+    for source, target in list(zip(held, numbers, strict=True)):
+        while source in numbers:
+            held.append(source := posix.dup(source))
+        actions.append((posix.POSIX_SPAWN_DUP2, source, target))
+    if posix.isatty(held[0]):  # the leader of a session takes the first terminal that it opens
+        terminal = "/proc/self/fd/1" if LINUX else posix.ttyname(held[0])
+        actions.append((posix.POSIX_SPAWN_OPEN, 0, terminal, posix.O_RDWR, 0))
     try:
         posix.chdir(cwd)
     except OSError as error:
         return f"its working directory {cwd.decode(errors='replace')!r} cannot be entered ({error.strerror})"
+    ours = posix.umask(umask) if umask >= 0 else None
     reason = "there is no such program. Check its name and PATH"
-    for program in programs:
-        try:
-            posix.execve(program, argv, env)
-        except OSError as error:
-            if posix.access(program, posix.F_OK):
+    try:
+        for program in programs:
+            try:
+                if posix.access(program, posix.F_OK):
+                    return posix.posix_spawn(program, argv, env, file_actions=actions, setsid=True, setsigdef=RESET)
+            except OSError as error:
                 detail = "its interpreter is missing" if isinstance(error, FileNotFoundError) else error.strerror
                 reason = f"it cannot be executed ({detail})"
-        except ValueError as error:
-            return str(error)
-    return reason
+        return reason
+    finally:
+        posix.chdir("/")
+        if ours is not None:
+            posix.umask(ours)
 
 
 class Tree:
@@ -201,23 +198,17 @@ class Tree:
         if subreaper:
             libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
-        failures, fail = posix.pipe()
-        self.child, self.running = posix.fork(), True
-        if self.child == 0:
-            try:
-                fail = clear_of(numbers, fail)
-                posix.write(fail, become_child(owner.held, numbers, *program).encode())  # type: ignore[arg-type]
-            except (OSError, ValueError) as error:
-                posix.write(fail, f"its descriptors cannot be passed ({error})".encode())
-            finally:
-                posix._exit(127)
-        posix.close(fail)
+        try:
+            outcome = spawn(owner.held, numbers, *program)  # type: ignore[arg-type]
+        except OSError as error:
+            outcome = f"its descriptors cannot be passed ({error})"
+        except ValueError as error:
+            outcome = str(error)
         owner.let_go()
-        self.descriptors = [self.wakeups, wake, failures, *(set_tripwire(self.child) if subreaper else ())]
-        if reason := posix.read(failures, 65536).decode():
-            posix.waitpid(self.child, 0)
-            self.running = False
-        owner.report(f"failed {reason}" if reason else "started")
+        self.child = outcome if isinstance(outcome, int) else 0
+        self.running = bool(self.child)
+        self.descriptors = [self.wakeups, wake, *(set_tripwire(self.child) if subreaper and self.running else ())]
+        owner.report("started" if self.running else f"failed {outcome}")
 
     def reap(self) -> bool:
         """Collect the dead, and say whether anything lives."""

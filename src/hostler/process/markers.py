@@ -14,7 +14,7 @@ def new_marker() -> str:
 
 
 def end_marked(markers: Collection[str]) -> None:
-    """Kill each process that carries one of `markers`, with its descendants, and wait until they are dead."""
+    """Kill each process that has a marker that begins with one of `markers`, and its descendants. Wait for that."""
     import psutil  # slow to load, and needed only after a crash
 
     def lives(process: psutil.Process) -> bool:
@@ -28,7 +28,7 @@ def end_marked(markers: Collection[str]) -> None:
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                if process not in doomed and process.environ().get(VARIABLE) in markers:
+                if process not in doomed and process.environ().get(VARIABLE, "").startswith(tuple(markers)):
                     doomed.update([process, *process.children(recursive=True)])
         doomed = {process for process in doomed if process.pid != os.getpid() and lives(process)}
         if not doomed:
