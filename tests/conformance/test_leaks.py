@@ -65,12 +65,13 @@ async def test_a_killed_host_takes_its_whole_tree_and_nothing_else(model, home, 
         await doomed.wait()
 
         await until(lambda: [process.pid for process in processes()] == [bystander.pid])
+        before = len(model.requests)  # an agent may make one more call in its grace period
         async with open_host() as host:
             [info] = await host.conversations()
             conversation = await host.conversation(info.id)
             assert [end.status for end in of(events.TurnEnded, await stored(conversation))] == ["interrupted"]
             await play(conversation, "Go on")
-        _, resumed = model.requests  # the cut turn is never run again
+        [resumed] = model.requests[before:]  # the cut turn is never run again
         assert resumed.prompt.endswith("Go on")  # after the history, if the agent had yet to write its transcript
         assert "Remember the heron" in resumed.text
         assert bystander.poll() is None

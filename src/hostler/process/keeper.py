@@ -250,7 +250,8 @@ class Tree:
     def stop(self, grace: float) -> bool:
         """End the tree, and say whether it is known to be empty."""
         if self.reap():
-            groups = self.groups()
+            # The child first, or an agent could see its command die and carry on with its turn.
+            groups = sorted(self.groups(), key=lambda group: group != self.child)
             self.send(groups, signal.SIGTERM)
             self.send(groups, signal.SIGCONT)
         if self.empties_within(grace):
@@ -289,7 +290,7 @@ class Tree:
         found = {int(fields[GROUP]) for fields in descendants(posix.getpid())}
         return found | {self.child} if self.running else found
 
-    def send(self, groups: set[int], number: int) -> None:
+    def send(self, groups: set[int] | list[int], number: int) -> None:
         for group in groups:
             try:
                 if group > 1:  # the stat of a process that is being released reads 0 or -1
