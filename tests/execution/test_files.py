@@ -4,17 +4,20 @@ import asyncio
 import errno
 import os
 import resource
+import socket
 import threading
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
+import uvloop
 
 from execution.support import write
 from hostler.execution import Access, LocalExecutor, Policy
 from hostler.execution.executor import WalkLimits
 from hostler.execution.files import HelperEnded, LocalFiles, open_helper
+from hostler.execution.files.sandbox import _Channel
 from hostler.model.errors import TooLarge
 from hostler.process import Command
 from support import until
@@ -230,6 +233,19 @@ async def test_the_helpers_death_fails_calls_in_flight_and_later_ones_but_not_op
             with pytest.raises(HelperEnded, match="helper ended"):
                 await call
         assert await file.read(1, 9) == b"ine"
+
+
+def test_a_helper_that_dies_amid_an_answer_with_a_call_unread_fails_that_call_on_uvloop():
+    async def call():
+        ours, theirs = socket.socketpair()
+        with theirs:
+            waiting = asyncio.create_task(_Channel(ours).call("metadata", "/"))
+            await asyncio.sleep(0)
+            theirs.send(b"[0,")
+        await asyncio.wait_for(waiting, 30)
+
+    with pytest.raises(HelperEnded, match="helper ended"):
+        uvloop.run(call())
 
 
 @pytest.mark.parametrize("answer", ["nonsense", "[7,0,null]", "[0,0,1]", "[0,1,1]", "[0,2,{}]", "[" * 5000])

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import uvloop
 
 from hostler.execution import LocalExecutor
 from hostler.process import Closed, Exited
@@ -42,6 +43,16 @@ async def test_a_wrapper_that_is_killed_as_it_starts_leaves_no_half_made_sandbox
     async with Lifeline(Wrapper(["sh", "-c", "sleep 600 & kill -KILL $$"])) as lifeline:
         await lifeline.gone.wait()
     assert lifeline.last_words() == "exit code -9"
+
+
+def test_a_wrapper_that_complains_and_ends_while_the_daemons_loop_is_busy_is_seen_to_end():
+    async def last_words():
+        lifeline = Lifeline(Wrapper(["sh", "-c", "echo no such path"]))
+        os.waitid(os.P_PID, lifeline.pid, os.WEXITED | os.WNOWAIT)
+        await asyncio.wait_for(lifeline.gone.wait(), 30)
+        return lifeline.last_words()
+
+    assert uvloop.run(last_words()) == "no such path"
 
 
 async def test_a_sandbox_that_hangs_as_it_starts_is_killed_at_its_end(monkeypatch):

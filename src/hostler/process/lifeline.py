@@ -252,12 +252,17 @@ class Lifeline:
             self._loop.remove_writer(self._socket.fileno())
 
     def _on_readable(self) -> None:
-        try:
-            data, descriptors, _, _ = socket.recv_fds(self._socket, 4096, 64)
-        except BlockingIOError:
-            return
-        except ConnectionError:
-            data, descriptors = b"", []
+        """To the last byte: uvloop calls only once more if the other side has ended with something unread."""
+        while not self.gone.is_set():
+            try:
+                data, descriptors, _, _ = socket.recv_fds(self._socket, 4096, 64)
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                data, descriptors = b"", []
+            self._on_data(data, descriptors)
+
+    def _on_data(self, data: bytes, descriptors: Sequence[int]) -> None:
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
             self._received.append(socket.socket(fileno=descriptor))

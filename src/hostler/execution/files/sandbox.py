@@ -135,12 +135,16 @@ class _Channel:
             self._loop.remove_writer(self._socket.fileno())
 
     def _on_readable(self) -> None:
-        try:
-            data, descriptors, flags, _ = socket.recv_fds(self._socket, 1 << 16, 1)
-        except BlockingIOError:
-            return
-        except OSError:
-            data, descriptors, flags = b"", [], 0
+        while not self._ended:  # uvloop calls only once more if the helper has ended with a call unread
+            try:
+                data, descriptors, flags, _ = socket.recv_fds(self._socket, 1 << 16, 1)
+            except BlockingIOError:
+                return
+            except OSError:
+                data, descriptors, flags = b"", [], 0
+            self._on_data(data, descriptors, flags)
+
+    def _on_data(self, data: bytes, descriptors: list[int], flags: int) -> None:
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         # The kernel drops a descriptor for which we have no room, and the next one must not take its turn.
