@@ -13,6 +13,7 @@ import msgspec
 
 from hostler.model.errors import HostlerError, Misuse, NotFound, NotLoggedIn, TooLarge, Unsupported, from_code
 from hostler.model.events import Failure
+from hostler.model.nesting import check_values
 from hostler.rpc import jsonrpc
 from hostler.rpc.bridge import bridge
 from hostler.rpc.calls import Calls
@@ -52,7 +53,10 @@ class Editor:
                 self.refuse(None, INVALID_REQUEST, f"A message may hold {MAX_LINE >> 20} MiB. Send less at once.")
                 continue
             try:
+                check_values(line, "The message")
                 message = jsonrpc.decode(line.removeprefix(b"\xef\xbb\xbf"))
+            except TooLarge as error:
+                self.refuse(None, INVALID_REQUEST, str(error))
             except msgspec.ValidationError as error:
                 self.refuse(None, INVALID_REQUEST, f"That line is not a JSON-RPC message: {error}.")
             except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

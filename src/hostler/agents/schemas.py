@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from hostler.model.nesting import too_many_values
+
 Json = dict[str, Any]
 
 NOT_JSON = "The model did not answer with the JSON that was asked for."
@@ -19,6 +21,8 @@ def in_words(output: Json) -> str:
 def is_json(reply: str, output: Json | None) -> bool:
     """True too if none was asked for. The schema itself is not checked."""
     if output is not None:
+        if too_many_values(reply):
+            return False
         try:
             msgspec.json.decode(reply, type=Any if output else dict)
         except (msgspec.DecodeError, RecursionError):

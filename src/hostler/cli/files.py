@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from hostler.model.errors import Misuse, TooLarge
+from hostler.model.nesting import check_values
 from hostler.model.settings import MAX_INSTRUCTIONS, McpServer, Name
 
 _VARIABLE = r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}"
@@ -46,8 +47,9 @@ def read_text(path: str) -> str:
 
 
 def read_object(path: str) -> dict[str, Any]:
+    check_values(text := read_text(path), path)
     try:
-        document = json.loads(read_text(path), parse_constant=_refuse_constant)
+        document = json.loads(text, parse_constant=_refuse_constant)
     except RecursionError:
         raise TooLarge(f"{path} is nested too deeply. Flatten it.") from None
     except ValueError as error:

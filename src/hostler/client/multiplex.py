@@ -13,6 +13,7 @@ from msgspec import Raw, Struct
 from hostler import protocol as ops
 from hostler.client.links import Link
 from hostler.model.errors import Disconnected, HostlerError, Misuse, TooLarge
+from hostler.model.nesting import check_values
 from hostler.rpc.calls import detach
 
 log = logging.getLogger("hostler")
@@ -85,15 +86,16 @@ class Multiplexer:
             await self._answer(message.id, {"result": None})
         else:
             try:
-                self._start(message)
+                self._start(message, text)
             except Exception as error:
                 await self._answer(message.id, described(as_daemon_error(error)))
 
-    def _start(self, message: _Message) -> None:
+    def _start(self, message: _Message, text: bytes) -> None:
         if (call := message.id) is None or call in self._calls:
             raise Misuse("A call needs an `id`: a whole number that no other call under way has.")
         if len(self._calls) >= MAX_CALLS:
             raise TooLarge(f"A connection may have {MAX_CALLS} calls under way. Wait for one, or cancel it.")
+        check_values(text, "The call")
         operation = ops.decode(message.method, message.params)
         task = self._calls[call] = detach(self._run(call, operation, message.key))
         if isinstance(operation, ops.Streaming | ops.Wait):

@@ -13,7 +13,8 @@ from typing import Any
 from msgspec.structs import asdict
 
 from hostler.fleet.tasks import Task
-from hostler.model.errors import Misuse
+from hostler.model.errors import Misuse, TooLarge
+from hostler.model.nesting import check_values
 from hostler.model.prompts import MAX_PROMPT
 
 STDIN = "-"
@@ -80,10 +81,13 @@ def _json_rows(lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
             return
         try:
             if line := line.lstrip("\ufeff").strip():  # files that were joined have a mark each
+                check_values(line, "It")
                 pairs = decode(line)
                 yield number, pairs if isinstance(pairs, tuple) else Misuse(f"It is no JSON object. {advice}")
         except json.JSONDecodeError as error:
             yield number, Misuse(f"It is not JSON: {error.msg.removesuffix(' at')} at column {error.colno}. {advice}")
+        except TooLarge as error:
+            yield number, Misuse(str(error))
         except RecursionError:
             yield number, Misuse(f"It is nested too deeply. {advice}")
 

@@ -11,6 +11,7 @@ from msgspec.structs import FieldInfo
 
 from hostler import protocol as ops
 from hostler.model.errors import Misuse
+from hostler.model.nesting import check_values
 from hostler.model.prompts import Prompt
 
 PREFIX = "/api"
@@ -39,6 +40,7 @@ class Route:
 
     def read(self, request: web.Request, body: bytes) -> ops.Operation[Any]:
         """A field may come from the path, the query or the body, but from only one, so none is ever ignored."""
+        check_values(body, "The body")
         try:
             given = msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}", type=dict[str, Raw])
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

@@ -12,6 +12,7 @@ import msgspec
 from hostler.agents.base import Env, Launch
 from hostler.agents.state import private_state
 from hostler.execution.policy import Access
+from hostler.model.nesting import too_many_values
 from hostler.rpc.lines import MAX_LINE
 
 T = TypeVar("T")
@@ -106,7 +107,8 @@ def read_json(path: Path, shape: type[T]) -> T | None:
     try:
         if not path.is_file() or path.stat().st_size > MAX_LINE:  # a command in the sandbox can write some of them
             return None
-        return msgspec.json.decode(path.read_bytes().removeprefix(BOM_UTF8), type=shape)
+        text = path.read_bytes().removeprefix(BOM_UTF8)
+        return None if too_many_values(text) else msgspec.json.decode(text, type=shape)
     except (OSError, ValueError, RecursionError):
         return None
 

@@ -21,6 +21,7 @@ from hostler.agents.claude.frames import Message, parse
 from hostler.agents.claude.state import project_directory
 from hostler.model.catalog import NativeSession
 from hostler.model.errors import TooLarge
+from hostler.model.nesting import check_values
 from hostler.model.times import timestamp
 from hostler.rpc.lines import MAX_LINE
 
@@ -149,4 +150,5 @@ def _line(file: BinaryIO) -> bytes:
     line = file.readline(MAX_LINE + 1)
     if len(line) > MAX_LINE:
         raise TooLarge(f"Claude Code's transcript has a line of more than {MAX_LINE >> 20} MiB, the limit.")
+    check_values(line, "A line of Claude Code's transcript")
     return line.removeprefix(BOM_UTF8)

@@ -15,6 +15,7 @@ from aiohttp.client_proto import ResponseHandler
 from hostler.agents.base import step
 from hostler.agents.opencode import frames
 from hostler.model.errors import AgentFailed, NotFound, TooLarge
+from hostler.model.nesting import check_values
 from hostler.process import NewSocket
 from hostler.rpc.lines import MAX_LINE, LineSplitter
 
@@ -143,7 +144,8 @@ async def _body(response: aiohttp.ClientResponse) -> bytes:
         body += data
         if len(body) > MAX_LINE:
             raise TooLarge(f"OpenCode sent one message of more than {MAX_LINE >> 20} MiB, the limit.")
-    return bytes(body)
+    check_values(whole := bytes(body), "OpenCode sent one message that")
+    return whole
 
 
 def _decode(path: str, body: bytes, answer: type[T]) -> T:

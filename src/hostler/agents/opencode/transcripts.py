@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from hostler.model.nesting import too_many_values
+
 Row = dict[str, Any]
 Versions = dict[str, dict[str, str]]  # by table, and by session and key
 
@@ -179,6 +181,8 @@ def _disarm(table: Table, row: Row, ledger: Ledger) -> None:
 
 
 def _decode(text: str) -> Any:
+    if too_many_values(text):
+        raise ValueError
     return json.loads(text, parse_constant=int)  # which refuses NaN, as OpenCode would
 
 

@@ -17,6 +17,7 @@ from hostler.execution.server.machine import Machine
 from hostler.execution.server.peer import Peer
 from hostler.execution.server.session import Session, Sessions
 from hostler.model.errors import Disconnected, HostlerError, InvalidState, Misuse, TooLarge, Unsupported
+from hostler.model.nesting import check_values, too_many_values
 from hostler.rpc import jsonrpc
 
 log = logging.getLogger("hostler")
@@ -189,6 +190,7 @@ async def _constant(value: R, _: wire.Body) -> R:
 def _decode(data: bytes) -> jsonrpc.Message:
     if len(data) > limits.MESSAGE_BYTES:
         raise TooLarge(f"A message is at most {limits.MESSAGE_BYTES >> 20} MiB. Write a large file in blocks.")
+    check_values(data, "The message")
     try:
         return jsonrpc.decode(data)
     except UNDECODABLE as error:
@@ -197,5 +199,5 @@ def _decode(data: bytes) -> jsonrpc.Message:
 
 def _guess_id(data: bytes) -> object:
     """The sender of an oversized request waits for its answer like any other."""
-    found = len(data) > limits.MESSAGE_BYTES and LEADING_ID.match(data, endpos=256)
+    found = (len(data) > limits.MESSAGE_BYTES or too_many_values(data)) and LEADING_ID.match(data, endpos=256)
     return msgspec.Raw(found[1]) if found else NO_ID

@@ -13,7 +13,6 @@ from hostler.gateway.codecs.reading import (
     History,
     Probability,
     Temperature,
-    arguments_of,
     decode,
     refuse_fields,
     result_of,
@@ -131,7 +130,7 @@ def _history(messages: list[_Message]) -> History:
             continue
         history.add(entry, message.role, message.shown())
         if calls := message.tool_calls:
-            made = [Call(call.id, call.function.name, arguments_of(call.function.arguments)) for call in calls]
+            made = [Call(call.id, call.function.name, history.arguments_of(call.function.arguments)) for call in calls]
             history.add(entry, message.role, made)
     return history
 

@@ -10,7 +10,9 @@ from msgspec import Meta, structs
 
 from hostler.gateway.form import Ask, Json, Refusal
 from hostler.model.dialogue import Bare, Call, Image, Message, Part, Result, Text
-from hostler.model.nesting import MAX_DEPTH, too_deep
+from hostler.model.nesting import MAX_DEPTH, MAX_VALUES, count_values, too_deep, too_many_values
+
+_TOO_MANY = f"The body holds more than {MAX_VALUES:,} JSON values, the limit. Shorten the history."
 
 T = TypeVar("T")
 Role = Literal["user", "assistant", "system", "developer"]
@@ -39,6 +41,8 @@ class DataUrl:
 
 
 def decode(body: bytes, kind: type[T]) -> T:
+    if too_many_values(body):
+        raise Refusal(413, _TOO_MANY)
     try:
         return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=kind, dec_hook=lambda cls, raw: cls(raw))
     except msgspec.ValidationError as error:
@@ -64,14 +68,6 @@ def refuse_fields(request: object, *names: str) -> None:
             raise Refusal(400, "The gateway does not support this. Leave it out.", field=name)
 
 
-def arguments_of(text: str) -> Json:
-    """A model may have written anything here, and its client must still be able to go on."""
-    try:
-        return msgspec.json.decode(text or "{}", type=Json)
-    except (msgspec.DecodeError, RecursionError):
-        return {"arguments": text}
-
-
 def result_of(call: str, parts: Iterable[Text | Image], failed: bool = False) -> Result:
     return Result(call, tuple([part for part in parts if not isinstance(part, Text) or part.text]), failed)
 
@@ -87,6 +83,19 @@ class History:
         self._said: list[Part] = []
         self._calls: dict[str, tuple[Call, int]] = {}  # of the latest assistant's message, each with its entry
         self._results: dict[str, Result] = {}
+        self._characters = self._values = 0  # of the arguments that came as JSON within strings
+
+    def arguments_of(self, text: str) -> Json:
+        """A model may have written anything here, and its client must still be able to go on."""
+        self._characters += len(text)
+        if self._characters > MAX_VALUES:  # which spares an ordinary request the counting
+            self._values += count_values(text)
+            if self._values > MAX_VALUES:
+                raise Refusal(413, _TOO_MANY)
+        try:
+            return msgspec.json.decode(text or "{}", type=Json)
+        except (msgspec.DecodeError, RecursionError):
+            return {"arguments": text}
 
     def add(self, entry: int, role: Role, parts: Iterable[Part]) -> None:
         for part in parts:

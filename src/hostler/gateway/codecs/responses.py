@@ -16,7 +16,6 @@ from hostler.gateway.codecs.reading import (
     Probability,
     Role,
     Temperature,
-    arguments_of,
     decode,
     refuse_fields,
     result_of,
@@ -227,7 +226,7 @@ class Responses(Exchange):
                 history.add(entry, item.role, _shown(item.content))
             case "function_call" | "tool_search_call":
                 name = _flat_name(item.namespace, item.name or "tool_search")
-                arguments = arguments_of(item.arguments) if isinstance(item.arguments, str) else item.arguments
+                arguments = history.arguments_of(item.arguments) if isinstance(item.arguments, str) else item.arguments
                 history.add(entry, "assistant", (Call(item.call_id, name, arguments),))
             case "custom_tool_call":
                 name = _flat_name(item.namespace, item.name or "")

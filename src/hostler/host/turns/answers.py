@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from hostler.model.errors import Misuse
+from hostler.model.nesting import MAX_VALUES, too_many_values
 
 Schema = dict[str, Any]
 
@@ -60,6 +61,8 @@ def _json_in(text: str) -> Any:
         text[text.find(opening) : text.rfind(closing) + 1] for opening, closing in ("{}", "[]") if opening in text
     ]
     for candidate in (text, *_FENCED.findall(text)[-1:], *sorted(bracketed, key=len, reverse=True)):
+        if too_many_values(candidate):
+            raise BadAnswer(f"it holds more than {MAX_VALUES:,} values")
         with suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.decode(candidate)
     raise BadAnswer("it is not JSON")
