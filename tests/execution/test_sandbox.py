@@ -216,11 +216,22 @@ async def test_blocked_namespaces_fail_the_start_with_cause_and_fix(tmp_path, mo
         await run(Policy({}), "echo ran")
 
 
-async def test_a_bubblewrap_that_is_killed_as_it_starts_is_no_reason_to_go_without_one(tmp_path, monkeypatch):
-    program(tmp_path / "bwrap", "kill -KILL $$")
+@pytest.mark.parametrize("end", ["kill -KILL $$", "kill -TERM $$", "exit 137"])
+async def test_a_bubblewrap_that_is_killed_as_it_starts_is_no_reason_to_go_without_one(tmp_path, monkeypatch, end):
+    program(tmp_path / "bwrap", end)
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(SpawnFailed, match=r"ended early \(exit code -9\)\.$"):
+    with pytest.raises(SpawnFailed, match=r"ended early \(exit code -?\d+\)\.$"):
         await run(Policy({}), "echo ran")
+
+
+async def test_a_sandbox_starts_though_a_guarded_path_is_removed_before_it_is_mounted(tmp_path, monkeypatch):
+    real, work = LocalExecutor().check_sandbox(), tmp_path / "work"
+    entry = write(work / "worktrees/other/gitdir").parent
+    program(tmp_path / "bin/bwrap", f'[ -e {entry}/gitdir ] && /bin/rm -r {entry}\nexec {real} "$@"')
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    policy = Policy({work: WRITE, entry: READ})
+    assert await run(policy, f"echo once >> {work}/runs; cat {work}/runs; touch {entry}/x && echo open") == "once"
+    assert not entry.exists()
 
 
 def test_other_platforms_have_no_sandbox(monkeypatch):

@@ -46,6 +46,13 @@ BLOCKED_OTHERWISE = (
     "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`."
 )
 SIGNS_OF_A_BLOCK = ("namespace", "uid map", "gid map", "mount proc", "make / slave", "pivot_root", "not permitted")
+SIGNS_OF_A_LOST_PATH = ("No such file or directory", "in mount table", "Race condition")
+KILLED = {f"exit code {code}" for code in (-9, -15, 137)}  # the last if it was the keeper inside
+TRIES = 4
+
+
+class PathChanged(SpawnFailed):
+    pass
 
 
 def find(fallbacks: Sequence[Path], policy: Policy) -> Path:
@@ -109,6 +116,10 @@ def wrapper(program: Path, policy: Policy, *, show_queues: bool = False) -> Iter
             os.close(fd)
 
 
+def lost_a_path(output: str) -> bool:
+    return output.startswith("bwrap: ") and any(sign in output for sign in SIGNS_OF_A_LOST_PATH)
+
+
 def explain(program: Path, output: str) -> SandboxUnavailable:
     advice = "Check that it is a working bubblewrap, and the paths that it names."
     if any(sign in output for sign in SIGNS_OF_A_BLOCK):
@@ -130,7 +141,7 @@ def _opened(path: str) -> int:
     try:
         return open_real(path)
     except OSError as error:
-        raise SpawnFailed(f"{path} changed while the sandbox was starting. Look at it, then try again.") from error
+        raise PathChanged(f"{path} changed while the sandbox was starting. Look at it, then try again.") from error
 
 
 def _piped(data: bytes) -> int:

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from itertools import count
 from pathlib import Path, PurePath, PurePosixPath
 from typing import TYPE_CHECKING, Any, Self
 
@@ -117,6 +118,26 @@ class LocalExecutor:
     async def _in_bubblewrap(
         self, command: Command, policy: Policy, on_refused: Callable[[str], None] | None, warm: "Warm | None"
     ) -> AsyncIterator[Process]:
+        """A path can vanish before it is mounted, as a worktree does when it is removed. Nothing has run by then."""
+        async with AsyncExitStack() as stack:
+            for tries in count(1):
+                try:
+                    process = await stack.enter_async_context(self._try_bubblewrap(command, policy, on_refused, warm))
+                    break
+                except bwrap.PathChanged:
+                    if tries == bwrap.TRIES:
+                        raise
+                except KeeperFailed as error:
+                    if error.output in bwrap.KILLED:  # the sandbox is not at fault
+                        raise
+                    if tries == bwrap.TRIES or not bwrap.lost_a_path(error.output):
+                        raise bwrap.explain(bwrap.find(self._bubblewrap, policy), error.output) from None
+            yield process
+
+    @asynccontextmanager
+    async def _try_bubblewrap(
+        self, command: Command, policy: Policy, on_refused: Callable[[str], None] | None, warm: "Warm | None"
+    ) -> AsyncIterator[Process]:
         async with AsyncExitStack() as stack:
             # It ends without a sweep too, but a host that starts meanwhile must not resume an agent that still runs.
             marker = stack.enter_context(self._recorded_marker())
@@ -133,15 +154,8 @@ class LocalExecutor:
                 return stack.enter_async_context(network.open(new_socket))
 
             prepare = None if policy.hosts is None else open_network
-            try:
-                process = await stack.enter_async_context(
-                    open_process(command, marker, keeper, prepare=prepare, on_gone=release)
-                )
-            except KeeperFailed as error:
-                if error.output == "exit code -9":  # someone killed it, so the sandbox is not at fault
-                    raise
-                raise bwrap.explain(bwrap.find(self._bubblewrap, policy), error.output) from None
-            yield process
+            async with open_process(command, marker, keeper, prepare=prepare, on_gone=release) as process:
+                yield process
 
     def _launch(self, policy: Policy, watched: Sequence[str] | None, before: Sequence[str] = ()) -> Lifeline:
         """A keeper in a new sandbox."""
