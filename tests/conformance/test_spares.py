@@ -13,7 +13,6 @@ import pytest
 
 import hostler
 from hostler import protocol as ops
-from hostler.agents.codex import logins
 from hostler.home import Home
 from hostler.host import premises, spares
 from hostler.host.service import open_service
@@ -212,24 +211,6 @@ async def test_spares_wait_for_quiet_are_few_and_leave_nothing(bench, home, mode
     assert sorted(os.listdir(home.workspace)) == [".git", "README.md", "n"]
     assert len(os.listdir(home.hostler_home / "exchange")) == 3
     assert os.listdir(home.home / ".claude/tasks") == []
-
-
-async def test_a_spare_looks_at_no_login_until_it_is_taken(bench, home, monkeypatch):
-    looks, read = [], logins._read
-    monkeypatch.setattr(logins, "_read", lambda path: looks.append(path) or read(path))
-    monkeypatch.setattr(logins, "POLL_SECONDS", 0.01)
-    bench.write("~/.codex/auth.json", '{"OPENAI_API_KEY": "scripted"}')
-    await bench.converse("codex")
-    await bench.spare()
-    looks.clear()
-    await asyncio.sleep(0.3)
-    assert len(looks) <= 2  # its first comparison may not be over
-
-    earlier = {process.pid for process in processes()}
-    id, sent = await bench.send("codex")
-    await bench.finish(id, sent)
-    assert bench.service.core.find(id).slot.live.root in earlier
-    await until(lambda: len(looks) > 10)
 
 
 async def test_the_daemon_shows_its_spare_and_ends_it_once_the_workspace_is_left(home, model, monkeypatch):

@@ -83,6 +83,8 @@ class CodexDriver(Driver):
         if message.method == "fs/changed":
             self._logins.changed.set()
         elif message.id is None:
+            if message.method in ("turn/started", "turn/completed"):  # either side's watch may be blind, as on NFS
+                self._logins.changed.set()
             if message.method and (signals := self._translator.notification(message)):
                 self.emit(signals)
                 self._news.set()
@@ -111,7 +113,6 @@ class CodexDriver(Driver):
             return ""
         if not self.wanted.is_set():
             await self.until_wanted()  # a new thread sends OpenAI a request at once, to warm the connection
-            self._logins.changed.set()  # to look at the user's files from now on
         async with step("Codex to open the session"):
             opened = await self._open_thread()
             self._translator.thread = opened.thread.id
@@ -216,7 +217,7 @@ class CodexDriver(Driver):
 
     async def watch(self) -> None:
         await self._initialized.wait()
-        await self._logins.follow(self.wanted)
+        await self._logins.follow()
 
     async def close(self) -> None:
         if self._initialized.is_set():

@@ -7,16 +7,14 @@ which only Codex's own file calls can reach.
 import asyncio
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from hostler.agents.codex.frames import FileContent
 from hostler.agents.files import replace_file
+from hostler.execution.filewatch import on_changes
 from hostler.model.errors import AgentFailed
-
-POLL_SECONDS = 1  # well within the 6 s for which Codex retries a refused token
 
 
 class _Account(msgspec.Struct):
@@ -30,23 +28,17 @@ class _Owner(msgspec.Struct):
 
 class Logins:
     def __init__(self, paths: Iterable[Path], call: Callable[..., Awaitable[msgspec.Raw]]) -> None:
-        self.changed = asyncio.Event()  # to be set when Codex reports that a copy has changed
+        self.changed = asyncio.Event()  # to be set when a copy may have changed
         self._call = call
         self._agreed = {path: _read(path) for path in paths}  # what both sides last held
         self._lock = asyncio.Lock()
 
-    async def follow(self, wanted: asyncio.Event) -> None:
-        """A spare only hands back what it refreshes. If the user's file changes, it is never used."""
+    async def follow(self) -> None:
         if not self._agreed:
             return
         for path in self._agreed:
             await self._call("fs/watch", watchId=path.name, path=str(path))
-        while True:
-            self.changed.clear()
-            await self.sync()
-            while not self.changed.is_set() and all(_read(path) == data for path, data in self._agreed.items()):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self.changed.wait(), POLL_SECONDS if wanted.is_set() else None)
+        await on_changes(self._agreed, self.sync, changed=self.changed)
 
     async def sync(self) -> None:
         """If both sides have changed, the user's wins."""

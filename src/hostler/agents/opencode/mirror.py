@@ -17,6 +17,7 @@ from hostler.agents.opencode.transcripts import Ledger
 from hostler.agents.opencode.trust import project_directories
 from hostler.agents.opencode.user import User
 from hostler.agents.signals import Emit, Finished, Signal
+from hostler.execution.filewatch import SETTLE_SECONDS, on_changes
 from hostler.execution.policy import Access
 from hostler.model.errors import AgentFailed
 from hostler.model.events import Notice
@@ -24,7 +25,7 @@ from hostler.process.locks import locked
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 1
+PUSH_SECONDS = 1  # from a change of the database to its copy, and from a failure to the next attempt
 _UNUSED_SECONDS = 3600  # after which a replica that was never filled is not about to be
 _FAILURES = (OSError, ValueError, sqlite3.Error, Spoiled)
 
@@ -79,20 +80,22 @@ class Mirror:
 
     @asynccontextmanager
     async def following(self, wanted: asyncio.Event) -> AsyncIterator[None]:
-        """A spare has nothing to copy until it is `wanted`."""
+        """A spare has no sessions to copy until it is `wanted`, but it may refresh a login."""
 
-        async def poll() -> None:
+        async def follow_database() -> None:
             await wanted.wait()
-            while True:
-                await asyncio.sleep(POLL_SECONDS)
-                await self._try(self._poll)
+            await self._follow([self._replica.data / f"{DATABASE}-wal"], self._push_news, PUSH_SECONDS)
 
         self._is_followed = True
-        polling = asyncio.create_task(poll())
+        followers = [
+            asyncio.create_task(self._follow(self._replica.logins(), self._replica.exchange_logins, SETTLE_SECONDS)),
+            asyncio.create_task(follow_database()),
+        ]
         try:
             yield
         finally:
-            polling.cancel()
+            for follower in followers:
+                follower.cancel()
             await self._end()
 
     def emit(self, signals: Sequence[Signal]) -> None:
@@ -132,8 +135,18 @@ class Mirror:
                 else:
                     other.retire()
 
-    def _poll(self) -> None:
-        self._replica.exchange_logins()
+    async def _follow(self, paths: Sequence[Path], work: Callable[[], None], pause: float) -> None:
+        changed = asyncio.Event()
+
+        async def act() -> None:
+            if isinstance(await self._try(work), OSError | sqlite3.Error):  # such as a full disk, or a busy database
+                await asyncio.sleep(PUSH_SECONDS)
+                changed.set()
+
+        await on_changes(paths, act, pause=pause, changed=changed)
+
+    def _push_news(self) -> None:
+        """A push links the files, which a watch takes for a change."""
         if (stamp := self._replica.stamp()) != self._pushed and self._has_tables:
             self._replica.push()
             self._pushed = stamp
@@ -162,9 +175,10 @@ class Mirror:
         )
         return self._last
 
-    async def _try(self, *work: Callable[[], None]) -> None:
+    async def _try(self, *work: Callable[[], None]) -> BaseException | None:
         (done := self._begin(*work)).add_done_callback(self._warn)
         await asyncio.wait([done])
+        return done.exception()
 
     async def _must(self, work: Callable[[], None]) -> None:
         try:

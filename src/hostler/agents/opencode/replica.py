@@ -134,6 +134,10 @@ class Replica:
             self._ledger.unlink(missing_ok=True)
             shutil.rmtree(self.path, ignore_errors=True)
 
+    def logins(self) -> list[Path]:
+        """The user's and the sandbox's."""
+        return [directory / name for directory in (self._users, self.data) for name in tokens.FILES]
+
     def stamp(self) -> list[int]:
         """Changes when the database does."""
         return [file.lstat().st_mtime_ns for file in self.data.glob(f"{DATABASE}-wal")]
