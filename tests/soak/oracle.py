@@ -11,7 +11,28 @@ from soak.ledger import Answered, Broke, Created, Refused, Removing, Saw, Sent
 from support import check_log, of
 
 MEMORY_SLACK = 8 * 2**20  # SQLite's cache, and what the allocator keeps
-_NO_FAULTS = ("error", "misuse")  # the codes that no fault should cause
+
+_FULL = "No space left on device|disk is full|disk I/O error|unable to write|unable to open database|not be written"
+_KILLED = r"killed by signal 9|exit(ed with)? code (-9|137)|\(killed\)"
+# Each error that a fault or a client's own doing can cause, and the words by which it must name that cause.
+EXPLAINED = {
+    "agent_exited": f"{_KILLED}|{_FULL}",
+    "spawn_failed": f"{_KILLED}|{_FULL}",
+    "git_failed": f"{_KILLED}|{_FULL}",
+    "setup_failed": f"{_KILLED}|{_FULL}",
+    "store_failed": _FULL,
+    "service_failed": "are paused",
+    "model_failed": "stream disconnected",
+    "interrupted": "The host went down",
+    "disconnected": "The daemon went away",
+    "outcome_unknown": "cut short",
+    "check_failed": "The check (exited with code 1|was killed by signal 9)",
+    "withdrawn": "withdrawn before it was sent",
+    "closed": "closed before this prompt was sent",
+    "invalid_state": "cannot be withdrawn",
+    "turn_not_running": "as a new prompt",
+}
+EXPLAINED["command_failed"] = "|".join(EXPLAINED.values())  # the command line shows no code
 
 
 def lost(entries, logs):
@@ -45,15 +66,19 @@ def malformed(infos, logs):
 
 
 def unexplained(entries, logs, home):
-    """A fault may fail a call or a turn, but only with an error that hostler means."""
+    """A fault may fail a call or a turn, but only with an error that names it."""
     yield from (entry.how for entry in of(Broke, entries))
-    yield from (f"A client was told: {entry.message}" for entry in of(Refused, entries) if entry.code in _NO_FAULTS)
+    yield from (f"A client was told: {entry}" for entry in of(Refused, entries) if not _is_explained(entry))
     for id, log in logs.items():
         for end in of(TurnEnded, log):
-            if end.status == "failed" and not (end.error and end.error.message):
-                yield f"Turn {end.turn} of {id} failed with no reason."
+            if (end.error or end.status == "failed") and not _is_explained(end.error):
+                yield f"No fault explains the end of turn {end.turn} of {id}: {end.error}"
     for path in home.glob("daemon.log*"):
         yield from re.findall(r"(?m)^\S+ \S+ (?:ERROR|CRITICAL) .*(?:\n    .*)*", path.read_text(errors="replace"))
+
+
+def _is_explained(error):
+    return error and error.code in EXPLAINED and re.search(EXPLAINED[error.code], error.message)
 
 
 def damaged(store):

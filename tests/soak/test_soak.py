@@ -8,10 +8,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from hostler.events import RequestClosed, UserMessage
+from hostler.events import Failure, RequestClosed, TurnEnded, UserMessage
 from soak import oracle
 from soak.faults import WEIGHTS
-from soak.ledger import Answered, Created, Removing, Saw, Sent
+from soak.ledger import Answered, Created, Refused, Removing, Saw, Sent
 
 
 def test_nothing_is_lost_or_left_under_each_kind_of_fault(tmp_path_factory):
@@ -34,3 +34,13 @@ def test_the_oracle_misses_nothing_that_a_client_was_told():
 
     assert list(oracle.lost([*told, Created("gone"), Removing("gone")], {"c": log})) == []
     assert len(list(oracle.lost(untrue, {"c": log}))) == len(untrue)
+
+
+def test_the_oracle_excuses_an_error_only_if_it_names_a_fault(tmp_path):
+    def findings(code, message):
+        logs = {"c": [TurnEnded(status="failed", error=Failure(code, message))]}
+        return len(list(oracle.unexplained([Refused(code, message)], logs, tmp_path)))
+
+    assert findings("spawn_failed", "Cannot record a new process: No space left on device.") == 0
+    assert findings("spawn_failed", "Cannot start claude: there is no such program.") == 2
+    assert findings("sandbox_unavailable", "bwrap could not start the sandbox (exit code 137).") == 2
