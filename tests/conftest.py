@@ -1,9 +1,11 @@
 import gc
 import os
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from capped import CAP, growing_by_at_most
 from hostler.model.errors import SandboxUnavailable
 from hostler.testing import loopback_only
 from relayed import Remote, running_relay
@@ -38,6 +40,13 @@ def pytest_collection():
         gc.collect()
         gc.freeze()
         gc.enable()
+
+
+@pytest.fixture(autouse=True)
+def _memory_cap(request):
+    mark = request.node.get_closest_marker("limit")
+    with growing_by_at_most(mark.kwargs.get("cap", CAP)) if mark else nullcontext():
+        yield
 
 
 @pytest.fixture
