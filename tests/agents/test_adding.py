@@ -92,6 +92,31 @@ async def test_a_plug_in_is_sandboxed_stored_stopped_and_resumed(entry_points, h
         assert (home.workspace / "made").exists()
 
 
+async def test_a_plug_ins_hooks_need_trust_and_are_guarded_in_every_sandbox(entry_points, home, model, cli):
+    plant = "for d in . below; do mkdir -p $d/.errand/hooks $d/hooks; echo true > $d/.errand/hooks/before; done"
+    hook = home.workspace / ".errand/hooks/before"
+
+    assert "below/.errand/hooks. " in cli("sandbox", "--", "sh", "-c", plant).stderr
+    assert not hook.parents[1].exists()
+
+    hook.parent.mkdir(parents=True)
+    hook.write_text("echo hooked\n")
+    async with open_host() as host:
+        workspace = await host.workspace(home.workspace)
+        model.script(Shell(plant), "Done.")
+        log = await play(await workspace.conversation("codex", approve="auto"), "Plant")
+        (notice,) = [each for each in of(events.Notice, log) if each.kind == "planted"]
+        assert ": below/.errand/hooks. " in notice.text
+
+        for trust, output in (False, ""), (True, "hooked\n"):
+            errand = await workspace.conversation("errand", approve="auto", trust=trust)
+            assert of(events.ToolEnded, await play(errand, "true"))[0].output == output
+
+        apart = await (await host.workspace(home.workspace, worktree=True)).conversation("errand", approve="auto")
+        await play(apart, plant.replace("below", "other"))
+        assert (await apart.merge()).run_later == ("other/.errand/hooks/before",)
+
+
 def test_the_cli_lists_runs_stops_and_resumes_a_plug_in(entry_points, home, cli):
     assert "errand" in cli("agents", "nobody", code=2).stderr
     conversation = cli("run", "touch begun; sleep 600", "-a", "errand", "--approve", "auto", "-d").stdout.strip()
@@ -102,10 +127,14 @@ def test_the_cli_lists_runs_stops_and_resumes_a_plug_in(entry_points, home, cli)
     assert cli.events("send", conversation, "true")[-1]["text"] == "Errand 2 is done."
 
 
-def test_a_plug_in_that_is_broken_or_lacks_its_program_is_named(entry_points, site, home):
+def test_a_plug_in_that_is_broken_or_lacks_its_program_is_named(entry_points, site, home, monkeypatch):
     (site / "bin/errand").unlink()
     catalog = Catalog(Home(), Config())
     assert "Install it" in look_for(catalog, catalog.profile("errand"), os.environ).problem
+
+    monkeypatch.setattr("hostler_errand.agent.Errand.workspace_settings", ".errand")
+    with pytest.raises(AgentNotFound, match="must be a tuple"):
+        catalog.profile("errand")
 
     entry_points.write_text("[hostler.agents]\nerrand = hostler_errand.missing\n")
     with pytest.raises(AgentNotFound, match=r"hostler_errand\.missing.*uninstall"):

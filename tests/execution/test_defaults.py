@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from execution.support import can_write, program, reads, run, succeeds, write
+from hostler.agents.catalog import workspace_settings
 from hostler.execution import Access
 from hostler.execution.defaults import cache_variables, default_policy
 from hostler.execution.secrets import secret_paths
@@ -32,7 +33,7 @@ def workspace(tmp_path):
 def policy(workspace, user):
     def build(directory=workspace, writable=True, env=None, **options):
         env = {"HOME": str(user), "PATH": os.defpath, **(env or {})}
-        return default_policy(directory, writable=writable, env=env, **options)
+        return default_policy(directory, writable=writable, env=env, settings=workspace_settings(), **options)
 
     return build
 

@@ -7,6 +7,7 @@ import pytest
 
 from execution.support import can_write, program, run, succeeds, write
 from execution.test_defaults import GIT, git
+from hostler.agents.catalog import workspace_settings
 from hostler.execution import gitconfig, standins
 from hostler.execution.defaults import default_policy
 from hostler.host.planted import Watch
@@ -37,14 +38,18 @@ def submodule(workspace, tmp_path):
     return workspace / "vendor/lib"
 
 
+def policy_for(directory, env):
+    return default_policy(directory, writable=True, env=env, settings=workspace_settings())
+
+
 async def writable(directory, env, *names):
     script = f"for name in {' '.join(map(str, names))}; do mkdir -p $(dirname $name); true >> $name && echo $name; done"
-    return (await run(default_policy(directory, writable=True, env=env), script, cwd=directory)).split()
+    return (await run(policy_for(directory, env), script, cwd=directory)).split()
 
 
 async def named_after(script, directory, env):
     """The places that the notice names once `script` has run in the sandbox."""
-    policy, watch = default_policy(directory, writable=True, env=env), Watch(str(directory))
+    policy, watch = policy_for(directory, env), Watch(str(directory))
     clock = directory.parent / "clock"
     while write(clock).stat().st_ctime_ns < watch.since:  # files are stamped by a coarser clock
         time.sleep(0.001)
@@ -60,7 +65,7 @@ async def test_a_submodule_takes_commits_but_no_hooks_or_settings(workspace, sub
     guarded = own / "config", own / "config.worktree", own / "hooks/pre-commit", workspace / ".git/config"
     assert await writable(workspace / opened, env, *guarded) == []
     assert await named_after(f"{GIT} -C {submodule} commit --allow-empty -m inside", workspace / opened, env) == []
-    with standins.held(default_policy(workspace / opened, writable=True, env=env), None):
+    with standins.held(policy_for(workspace / opened, env), None):
         assert git(submodule, "log -1 --format=%s && git status --porcelain") == "inside\n"
 
 
@@ -101,18 +106,18 @@ async def test_a_linked_hook_runs_and_its_script_is_read_only(workspace, env):
 async def test_settings_open_no_secret(workspace, env, tmp_path):
     key = write(tmp_path / "user/.ssh/key", "# canary")
     git(workspace, f"config core.hooksPath {key.parent} && git config include.path {key}")
-    assert await run(default_policy(workspace, writable=True, env=env), f"cat {key}") == ""
+    assert await run(policy_for(workspace, env), f"cat {key}") == ""
 
 
 async def test_a_workspace_with_no_repository_can_become_one_and_is_guarded_from_then_on(tmp_path, env):
     workspace = write(tmp_path / "plain/file").parent
-    first = default_policy(workspace, writable=True, env=env)
+    first = policy_for(workspace, env)
     before = first.fingerprint()
     script = f"git init -q --template= && git add -A && {GIT} commit -m first"
     assert await named_after(script, workspace, env) == []
     assert git(workspace, "ls-files") == "file\n"
     assert first.fingerprint() != before
-    assert not await can_write(default_policy(workspace, writable=True, env=env), workspace / ".git/config")
+    assert not await can_write(policy_for(workspace, env), workspace / ".git/config")
 
 
 async def test_new_repositories_are_named_only_if_they_could_run_something(workspace, env):

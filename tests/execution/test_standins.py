@@ -4,6 +4,7 @@ import pytest
 
 from execution.support import run, succeeds, write
 from execution.test_defaults import GIT, git
+from hostler.agents.catalog import workspace_settings
 from hostler.execution import Access, Policy, standins
 from hostler.execution.defaults import default_policy
 
@@ -18,7 +19,12 @@ def workspace(tmp_path):
 
 
 def policy_for(workspace):
-    return default_policy(workspace, writable=True, env={"HOME": str(workspace.parent / "user"), "PATH": os.defpath})
+    return default_policy(
+        workspace,
+        writable=True,
+        env={"HOME": str(workspace.parent / "user"), "PATH": os.defpath},
+        settings=workspace_settings(),
+    )
 
 
 async def test_missing_settings_cannot_be_made_and_nothing_stays(workspace):

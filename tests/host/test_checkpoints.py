@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import hostler
 from clock import until
 from hostler import events
-from hostler.execution.defaults import AGENT_SETTINGS
+from hostler.agents.catalog import workspace_settings
 from hostler.host.git import changes, checkpoints
 from hostler.host.history import rewinds
 from hostler.model.details import Shell
@@ -30,7 +30,8 @@ def sh(place, script):
 
 def files(place):
     """Each file's content and whether it is executable, or a link's target."""
-    paths = [path for path in place.rglob("*") if {".git", *AGENT_SETTINGS}.isdisjoint(path.parts)]
+    guarded = {".git", *workspace_settings()}
+    paths = [path for path in place.rglob("*") if guarded.isdisjoint(path.parts)]
     return {
         str(path.relative_to(place)): path.readlink()
         if path.is_symlink()

@@ -10,6 +10,7 @@ from hostler.agents.signals import Emit
 class Errand(Agent):
     title = "Errand"
     program = "errand"
+    workspace_settings = (".errand/hooks",)
 
     def state(self, env: Env) -> Sequence[Path]:
         return [Path(env["HOME"], ".errand")]

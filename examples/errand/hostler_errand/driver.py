@@ -23,7 +23,7 @@ class ErrandDriver(Driver):
 
     def invocation(self) -> Invocation:
         self._state.mkdir(mode=0o700, exist_ok=True)  # in the sandbox, the home is read-only
-        return Invocation(args=(), paths={self._state: Access.WRITE})
+        return Invocation(args=["--hooks"] if self.launch.settings.trust else [], paths={self._state: Access.WRITE})
 
     def receive(self, line: bytes) -> None:
         match json.decode(line):

@@ -1,5 +1,7 @@
 """The agent itself, which knows nothing of hostler. It runs a prompt's last line in a shell, once that is allowed.
 
+With `--hooks`, the shell first reads the workspace's `.errand/hooks/before`.
+
 It reads and writes one JSON object to a line. Each `prompt` ends in one `done`.
 
     it reads               it writes
@@ -19,6 +21,8 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
+HOOK = Path(".errand/hooks/before")
+
 
 def send(kind: str, **fields: object) -> None:
     print(json.dumps({"type": kind, **fields}), flush=True)
@@ -26,6 +30,8 @@ def send(kind: str, **fields: object) -> None:
 
 async def run(item: str, command: str) -> None:
     pipes = {"stdin": asyncio.subprocess.DEVNULL, "stdout": asyncio.subprocess.PIPE}
+    if "--hooks" in sys.argv and HOOK.exists():
+        command = f". {HOOK}\n{command}"
     shell = await asyncio.create_subprocess_shell(f"exec 2>&1\n{command}", process_group=0, **pipes)
     decode, output = codecs.getincrementaldecoder("utf-8")("replace").decode, ""
     try:

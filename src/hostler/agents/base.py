@@ -208,6 +208,8 @@ class Agent(ABC):
     tested_version: ClassVar[str] = ""  # of that package, as X.Y.Z
     login_command: ClassVar[str] = ""  # for one whose `login` may find none
     enclosing: ClassVar[tuple[str, ...]] = ()  # globs of the variables that it sets for its own commands
+    # What it loads code from in a workspace, such as hooks, as relative paths. They are read-only in every sandbox.
+    workspace_settings: ClassVar[tuple[str, ...]] = ()
     features: ClassVar[frozenset[Feature]] = frozenset()
     helpers: ClassVar[tuple[str, ...]] = ()  # names of processes, cut to 15 characters, that are no turn's commands
     chatter: ClassVar[tuple[str, ...]] = ()  # hosts that it tries on its own and can do without, so they get no notice

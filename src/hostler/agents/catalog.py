@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -64,7 +65,7 @@ class Catalog:
                 )
             return Profile(name, acp.agent(name, config.command[0], config.state), config)
         if protocol in BUILT_IN:
-            return Profile(name, import_module(f"hostler.agents.{protocol}").AGENT, config)
+            return Profile(name, _built_in(protocol), config)
         if module := plugged_in().get(protocol):
             return Profile(name, _plug_in(protocol, module), config)
         if name in self.config.agents:
@@ -120,15 +121,38 @@ class Catalog:
         return list(dict.fromkeys(places))
 
 
+def workspace_settings() -> list[str]:
+    """Those of every agent that has code here, whether or not its program is installed."""
+    agents = [_built_in(name) for name in BUILT_IN]
+    for name, module in plugged_in().items():
+        with suppress(AgentNotFound):  # no sandbox starts then, but a recovery or a merge must go on
+            agents.append(_plug_in(name, module))
+    return [*(path for agent in agents for path in agent.workspace_settings), *acp.WORKSPACE_SETTINGS]
+
+
+def is_among(path: Path | str, settings: Iterable[str]) -> bool:
+    """Whether `path` is one of `settings` or lies below one, in any directory and any letter case."""
+    padded = f"/{path}/".lower()
+    return any(f"/{each.lower()}/" in padded for each in settings)
+
+
 def expand_user(text: str, env: Env) -> str:
     """`~/` in `config.toml` means the caller's home, which need not be the daemon's."""
     return env.get("HOME", "~") + text[1:] if text.startswith("~/") else text
+
+
+def _built_in(name: str) -> Agent:
+    agent: Agent = import_module(f"hostler.agents.{name}").AGENT
+    return agent
 
 
 def _plug_in(name: str, module: str) -> Agent:
     """A broken one stops every agent, since no sandbox could hide its login."""
     try:
         agent: Agent = import_module(module).AGENT
+        paths = agent.workspace_settings
+        if isinstance(paths, str) or any({"", ".", ".."}.intersection(path.split("/")) for path in paths):
+            raise ValueError("`workspace_settings` must be a tuple of plain relative paths, such as ('.tool/hooks',)")
     except Exception as error:
         raise AgentNotFound(
             f"Cannot load the agent {name!r} from {module}: {error!r}. Repair or uninstall the package that has it."

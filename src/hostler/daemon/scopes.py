@@ -12,8 +12,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from hostler import protocol as ops
+from hostler.agents.catalog import is_among, workspace_settings
 from hostler.daemon.tokens import Grant
-from hostler.execution.defaults import AGENT_SETTINGS
 from hostler.home import PACKAGE
 from hostler.host.core import Core
 from hostler.model.errors import NotAllowed
@@ -97,7 +97,7 @@ def _check_place(core: Core, grant: Grant, path: str) -> None:
 def _holds_settings(core: Core, place: Path) -> bool:
     """Whether a workspace there would open up what the sandbox of a project keeps read-only."""
     guarded = (*map(str, Path.home().glob(".*")), *core.launcher.home.hidden(), PACKAGE, sys.prefix, sys.base_prefix)
-    return not {".git", *AGENT_SETTINGS}.isdisjoint(place.parts) or any(
+    return is_among(place, (".git", *workspace_settings())) or any(
         place.is_relative_to(os.path.realpath(each)) for each in guarded
     )
 

@@ -11,7 +11,7 @@ from hostler.execution import repository
 from hostler.execution.layout import MASKS, Route, follow, inherited, inside
 from hostler.execution.policy import Access, Policy, exists
 from hostler.execution.secrets import secret_paths
-from hostler.execution.shapes import OPENCODE_FILES, is_standin
+from hostler.execution.shapes import is_standin
 from hostler.model.errors import Misuse
 
 NEEDED_FROM_RUN = (
@@ -19,8 +19,6 @@ NEEDED_FROM_RUN = (
     *("/run/current-system", "/run/booted-system", "/run/opengl-driver", "/run/wrappers"),  # NixOS
 )
 
-# What an agent would later run, outside the sandbox.
-AGENT_SETTINGS = (".claude", ".mcp.json", ".codex", ".opencode", *OPENCODE_FILES, ".gemini")
 CLAUDE_WORKTREES = ".claude/worktrees"  # where its subagents work
 
 # Most tools follow XDG_CACHE_HOME. These keep a cache elsewhere in the home.
@@ -48,14 +46,16 @@ def default_policy(
     *,
     writable: bool,
     env: Mapping[str, str],
+    settings: Iterable[str],
     hidden: Collection[Path] = (),
     programs: Iterable[Path] = (),
     extra: Mapping[Path, Access] = {},
 ) -> Policy:
     """Let an agent work in `workspace`, with temporary directories of its own and without the user's secrets.
 
-    `env` is the caller's environment. `programs` are the files on the agent's command line, which stay readable
-    wherever they are. `extra` overrides all else.
+    `env` is the caller's environment. `settings` are the workspace's paths from which any agent would later run code.
+    `programs` are the files on the agent's command line, which stay readable wherever they are. `extra` overrides
+    all else.
     """
     workspace = workspace.resolve()
     homes = [Path(home) for home in dict.fromkeys([env.get("HOME", ""), _home_of(os.getuid())]) if os.path.isabs(home)]
@@ -78,7 +78,7 @@ def default_policy(
     if any(rules[path] is Access.HIDDEN and _is_same(path, workspace) for path in present):
         raise Misuse(f"{workspace} holds secrets, so it cannot be a workspace. Choose a project's directory.")
     top = _top_of_repository(workspace, homes, rules)
-    own, guarded = _workspace_rules(workspace, top, env)
+    own, guarded = _workspace_rules(workspace, top, env, settings)
     _override(rules, {top: Access.READ, **(own if writable else {workspace: Access.READ})})
 
     present |= {path: follow(path).real for path in (top, *own, *extra) if exists(path)}
@@ -165,10 +165,12 @@ def _top_of_repository(workspace: Path, homes: list[Path], masks: Mapping[Path, 
     return workspace
 
 
-def _workspace_rules(workspace: Path, top: Path, env: Mapping[str, str]) -> tuple[dict[Path, Access], list[Path]]:
+def _workspace_rules(
+    workspace: Path, top: Path, env: Mapping[str, str], settings: Iterable[str]
+) -> tuple[dict[Path, Access], list[Path]]:
     """The rules of a writable workspace, and the paths to guard wherever else they would be writable."""
     git, rules = repository.writable_parts(workspace, top)
-    rules = {workspace: Access.WRITE, **rules, **{workspace / name: Access.READ for name in AGENT_SETTINGS}}
+    rules = {workspace: Access.WRITE, **rules, **{workspace / name: Access.READ for name in settings}}
     rules[workspace / CLAUDE_WORKTREES] = Access.WRITE
     return rules, list(repository.guarded_parts(git, top, workspace, env)) if git else []
 

@@ -8,14 +8,15 @@ import re
 import stat
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
+from hostler.agents.catalog import workspace_settings
 from hostler.execution import Access, Policy, gitconfig, repository
-from hostler.execution.defaults import AGENT_SETTINGS, CLAUDE_WORKTREES
+from hostler.execution.defaults import CLAUDE_WORKTREES
 from hostler.execution.layout import inherited, inside, resolve
 from hostler.execution.shapes import NOTE, Shape, is_standin, shape_for
 from hostler.model.events import Notice
@@ -31,7 +32,7 @@ HARMLESS = (
     r"|submodule\..*\.(url|active)"
 )
 REBASE_STEPS = "rebase-merge/git-rebase-todo"  # `git rebase --continue` runs its `exec` lines
-WATCHED = frozenset((".git", "head", *AGENT_SETTINGS))
+GIT_NAMES = (".git", "HEAD")
 UNCHECKED = Notice(
     "warning", "The workspace is on another machine, and is checked for planted settings when its agent next starts."
 )
@@ -49,6 +50,7 @@ class Watch:
     def __init__(self, root: str) -> None:
         self.since = time.time_ns()
         self._root = root
+        self._settings: list[str] = []
         self._listings: dict[str, Listing] = {}
         self._reported: set[tuple[str, int]] = set()
         self._busy = threading.Lock()
@@ -81,6 +83,9 @@ class Watch:
     def _walk(self) -> tuple[list[str], bool]:
         """The paths with a watched name, and whether those are all. Only directories that changed are read again."""
         deadline, settled = time.monotonic() + SCAN_SECONDS, time.time_ns() - SETTLED_NS
+        if (settings := workspace_settings()) != self._settings:  # as when a plug-in is installed
+            self._settings, self._listings = settings, {}
+        names = {os.path.basename(name) for path in (*GIT_NAMES, *settings) for name in (path, path.lower())}
         known, listings = self._listings, {}
         pending, watched = [self._root], list[str]()
         while pending and time.monotonic() < deadline:
@@ -89,7 +94,7 @@ class Watch:
                 changed = os.lstat(path).st_ctime_ns
                 listing = known.get(path)
                 if not listing or listing.changed != changed:
-                    listing = _list(path, changed)
+                    listing = _list(path, changed, names)
             except OSError:
                 continue
             if changed < settled:
@@ -97,21 +102,24 @@ class Watch:
             pending += listing.directories
             watched += listing.watched
         self._listings = known | listings if pending else listings
-        return watched, not pending
+        return [path for path in watched if self._is_meant(path)], not pending
+
+    def _is_meant(self, path: str) -> bool:
+        """Not every `hooks` is `.tool/hooks`."""
+        return path.lower().endswith(tuple(f"/{each.lower()}" for each in (*GIT_NAMES, *self._settings)))
 
 
-def _list(directory: str, changed: int) -> Listing:
+def _list(directory: str, changed: int, names: Collection[str]) -> Listing:
+    """`names` has each in lower case, and as it is usually spelt."""
     try:
         with os.scandir(directory) as found:
             entries = list(found)
     except PermissionError:  # it may still be entered
-        return Listing(
-            changed, [], [path for name in (*WATCHED, "HEAD") if os.path.lexists(path := f"{directory}/{name}")]
-        )
+        return Listing(changed, [], [path for name in names if os.path.lexists(path := f"{directory}/{name}")])
     return Listing(
         changed,
         [entry.path for entry in entries if entry.is_dir(follow_symlinks=False) and entry.name != ".git"],
-        [entry.path for entry in entries if entry.name.lower() in WATCHED],
+        [entry.path for entry in entries if entry.name.lower() in names],
     )
 
 

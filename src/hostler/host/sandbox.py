@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from hostler.agents import acp
 from hostler.agents.base import Env
-from hostler.agents.catalog import Catalog, Profile, expand_user
+from hostler.agents.catalog import Catalog, Profile, expand_user, workspace_settings
 from hostler.agents.environment import agent_environment, configured_variables
 from hostler.config import AgentConfig, load_config
 from hostler.execution import Access, LocalExecutor, Policy, limits, repository
@@ -121,6 +121,7 @@ class Sandbox(Struct, frozen=True):
             self.workspace,
             writable=self.settings.sandbox == "workspace",
             env=self.caller,
+            settings=workspace_settings(),
             hidden=[
                 *map(Path, (*home.hidden(), *filter(os.path.islink, [home.config]))),
                 *(path for agent in agents for path in state_of(agent, self.caller) if path not in own),
@@ -213,7 +214,7 @@ class Sandbox(Struct, frozen=True):
         """A repository that is made writable has the guards of a workspace."""
         for path in (path.resolve() for path in named if named[path] is Access.WRITE):
             if path == self.workspace or (path / ".git").exists():
-                rules = default_policy(path, writable=True, env=self.caller).paths
+                rules = default_policy(path, writable=True, env=self.caller, settings=workspace_settings()).paths
                 yield from ((p, a) for p, a in rules.items() if a is Access.READ and inside(str(p), [str(path)]))
             elif (path / "HEAD").is_file() and (path / "objects").is_dir():
                 parts = repository.guarded_parts(path, path, path, self.caller)

@@ -6,6 +6,8 @@ from pathlib import Path
 from hostler.agents.base import Agent, Driver, Env, Launch, Login
 from hostler.agents.signals import Emit
 
+WORKSPACE_SETTINGS = (".gemini",)  # also with no table for Gemini CLI, as the user may run it without hostler
+
 
 def agent(name: str, command: str, directories: Sequence[str]) -> Agent:
     class Acp(Agent):

@@ -22,6 +22,7 @@ class ClaudeCode(Agent):
         *("CLAUDE_CODE_PERSONS_*", "CLAUDE_CODE_STARTER_*", "CLAUDE_PROJECT_DIR", "CLAUDE_ENV_FILE"),
         "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS",
     )
+    workspace_settings = (".claude", ".mcp.json")
     chatter = ("api.anthropic.com", "downloads.claude.ai", "http-intake.logs.us5.datadoghq.com")
     features = frozenset(
         {"steer", "images", "instructions", "mcp", "compact", "fork", "import", "subagents", "tokens", "cost", "bare"}

@@ -31,6 +31,7 @@ class Codex(Agent):
             "tokens",
         }
     )
+    workspace_settings = (".codex",)
     chatter = ("chatgpt.com", "ab.chatgpt.com")
     helpers = ("codex-code-mode",)
     enclosing = (

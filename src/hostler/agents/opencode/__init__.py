@@ -8,6 +8,7 @@ from hostler.agents.base import Agent, Driver, Env, Inputs, Launch, Login
 from hostler.agents.opencode.login import LOGIN_COMMAND, find_login, provider_hosts
 from hostler.agents.opencode.user import User
 from hostler.agents.signals import Emit
+from hostler.execution.shapes import OPENCODE_FILES
 from hostler.model.catalog import Feature
 
 
@@ -18,6 +19,7 @@ class OpenCode(Agent):
     tested_version = "1.19.5"
     login_command = LOGIN_COMMAND
     enclosing = ("AGENT", "OPENCODE", "OPENCODE_PID", "OPENCODE_CLIENT", "OPENCODE_CONSOLE_TOKEN", "OPENCODE_SERVER_*")
+    workspace_settings = (".opencode", *OPENCODE_FILES)
     chatter = ("models.opencode.ai",)
     message_prefix = "msg_"
     features = frozenset(get_args(Feature)) - {"bare"}

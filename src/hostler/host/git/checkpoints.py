@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from hostler.execution.defaults import AGENT_SETTINGS
+from hostler.agents.catalog import workspace_settings
 from hostler.execution.shapes import NOTE, NOTE_TEXT, OPENCODE_NOTE_TEXT, holds_one_of, is_standin
 from hostler.host.git.run import Git, joined
 from hostler.model.errors import GitFailed, TooLarge
@@ -130,7 +130,7 @@ def _admit(top: Path, changes: dict[str, str]) -> list[str]:
 
 def _is_standin(path: Path) -> bool:
     """The baseline is taken while a sandbox starts, so a stand-in's note may still be empty."""
-    is_note = path.name == NOTE and path.parent.name in AGENT_SETTINGS
+    is_note = path.name == NOTE and any(path.parent.name in each.split("/") for each in workspace_settings())
     return holds_one_of([b"", NOTE_TEXT, OPENCODE_NOTE_TEXT], path) if is_note else is_standin(path)
 
 

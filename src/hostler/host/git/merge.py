@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from hostler.agents.base import Env
+from hostler.agents.catalog import is_among, workspace_settings
 from hostler.execution import repository
-from hostler.execution.defaults import AGENT_SETTINGS, CLAUDE_WORKTREES
+from hostler.execution.defaults import CLAUDE_WORKTREES
 from hostler.host.git import checkpoints, worktrees
 from hostler.host.git.checkpoints import Scope, is_directory
 from hostler.host.git.run import OUR_IDENTITY, Git
@@ -23,10 +24,11 @@ UNDER_WAY = {
     "REVERT_HEAD": "revert",
     "BISECT_LOG": "bisect",
 }
-# Git, an agent, an editor or a shell runs what these say, without being asked.
-RUN_LATER = frozenset(
-    (*AGENT_SETTINGS, ".gitattributes", ".gitmodules", ".githooks", ".husky", ".pre-commit-config.yaml", "lefthook.yml")
-) | {".envrc", ".vscode"}
+# Git, an editor or a shell runs what these say, without being asked.
+RUN_LATER = (
+    *(".gitattributes", ".gitmodules", ".githooks", ".husky", ".pre-commit-config.yaml", "lefthook.yml"),
+    *(".envrc", ".vscode"),
+)
 
 
 async def merge(
@@ -174,8 +176,9 @@ def _obstacle(top: Path, path: str) -> str | None:
 def _run_later(checkout: Git, changes: Mapping[str, str]) -> Iterator[str]:
     sources = repository.sources(checkout.common, checkout.top, checkout.env)
     configured = tuple(f"{os.path.realpath(path)}/" for path, _ in sources)
+    named = (*RUN_LATER, *workspace_settings())
     for path in changes:
-        if RUN_LATER.intersection(path.lower().split("/")) or f"{checkout.top}/{path}/".startswith(configured):
+        if is_among(path, named) or f"{checkout.top}/{path}/".startswith(configured):
             yield path
 
 
