@@ -190,6 +190,10 @@ class Driver(Controls):
         """Held from before the spawn until `start` has ended, for an agent whose starts must not overlap."""
         return nullcontext()
 
+    def clear_up(self) -> None:
+        """Called last, also if the process was never spawned, to remove what `invocation` made for it alone."""
+        return
+
     async def watch(self) -> None:
         """Runs beside the process, for an agent with a second channel. If it raises, the process is ended."""
         return

@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from msgspec import Struct
@@ -76,14 +77,10 @@ def run(argv: Sequence[str], cwd: str, settings: Settings) -> int:
 
 
 def explain(argv: Sequence[str], cwd: str, settings: Settings) -> Explanation:
-    policy = _for_agent(cwd, settings) if settings.agent else _for_command(argv, cwd, settings)[2]
-    places = {follow(path).real: access for path, access in policy.paths.items()}
-    return Explanation(
-        [PathRule(_text(path), access, os.path.exists(path)) for path, access in sorted(places.items())],
-        policy.hosts,
-        policy.max_memory,
-        policy.max_processes,
-    )
+    with _for_agent(cwd, settings) if settings.agent else nullcontext(_for_command(argv, cwd, settings)[2]) as policy:
+        places = {follow(path).real: access for path, access in policy.paths.items()}
+        rules = [PathRule(_text(path), access, os.path.exists(path)) for path, access in sorted(places.items())]
+    return Explanation(rules, policy.hosts, policy.max_memory, policy.max_processes)
 
 
 async def _run(executor: LocalExecutor, command: Command, policy: Policy) -> int:
@@ -99,7 +96,8 @@ def _for_command(argv: Sequence[str], cwd: str, settings: Settings) -> tuple[San
     return sandbox, env, policy
 
 
-def _for_agent(cwd: str, settings: Settings) -> Policy:
+@contextmanager
+def _for_agent(cwd: str, settings: Settings) -> Iterator[Policy]:
     from hostler.host.launcher import Launcher  # slow to import, and running a command does without it
     from hostler.store import Record
 
@@ -109,9 +107,12 @@ def _for_agent(cwd: str, settings: Settings) -> Policy:
     launcher.check_paths(record, None)
     recipe = launcher.bind(record, None)
     driver = recipe.profile.agent.driver(recipe.launch, lambda data: None, lambda signals: None)
-    policy = recipe.complete(driver.invocation())[1]
-    assert policy
-    return policy
+    try:
+        policy = recipe.complete(driver.invocation())[1]
+        assert policy
+        yield policy
+    finally:
+        driver.clear_up()
 
 
 def _matters(rule: PathRule, places: dict[str, Access]) -> bool:

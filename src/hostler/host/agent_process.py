@@ -44,6 +44,7 @@ class AgentProcess(Handle):
         self._command, self._policy = recipe.complete(self.driver.invocation())
         self._fingerprint = self._policy and self._policy.fingerprint()
         self.life = asyncio.create_task(self._live(beside))
+        self.life.add_done_callback(lambda _: self.driver.clear_up())  # it may be cancelled before its first step
 
     @property
     def is_prepared(self) -> bool:

@@ -59,6 +59,10 @@ class AcpDriver(Driver):
     def starting(self) -> AbstractAsyncContextManager[None]:
         return self._mirror.starting() if self._mirror else nullcontext()
 
+    def clear_up(self) -> None:
+        if self._mirror:
+            self._mirror.clear_up()
+
     async def watch(self) -> None:
         if self._mirror:
             async with self._mirror.following(self.wanted):

@@ -51,6 +51,10 @@ class OpenCodeDriver(SessionDriver):
     def starting(self) -> AbstractAsyncContextManager[None]:
         return self.mirror.starting() if self.mirror else first_start_alone(self.launch)
 
+    def clear_up(self) -> None:
+        if self.mirror:
+            self.mirror.clear_up()
+
     def invocation(self) -> Invocation:
         if self.launch.settings.model:
             choices.split_model(self.launch.settings.model)

@@ -5,6 +5,7 @@ import fcntl
 import logging
 import os
 import secrets
+import shutil
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -41,7 +42,7 @@ class Mirror:
         self._directory = os.path.realpath(launch.cwd)
         self._replica = Replica(self._user.data / "hostler" / secrets.token_hex(8))
         self._alive = ExitStack()
-        self._is_followed = self._has_tables = False
+        self._has_begun = self._is_followed = self._has_tables = False
         self._last: asyncio.Future[None] | None = None  # the newest piece of work
         self._pushed: list[int] = []
         self._warned = False
@@ -62,8 +63,14 @@ class Mirror:
             paths[plans] = Access.WRITE
         return paths
 
+    def clear_up(self) -> None:
+        """Once `starting` has begun, the replica may hold work, and only its retirement removes it."""
+        if not self._has_begun:
+            shutil.rmtree(self._replica.path, ignore_errors=True)
+
     @asynccontextmanager
     async def starting(self) -> AsyncIterator[None]:
+        self._has_begun = True
         try:
             self._alive.enter_context(locked(self._replica.path))
             await self._must(self._fill)
