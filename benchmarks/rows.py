@@ -175,6 +175,7 @@ ROWS: dict[str, tuple[Row, int]] = {  # with the default number of repeats
     "crowd": (scale.crowd, 1),
     "audience": (scale.audience, 4),
     "idle": (scale.idle, 1),
+    "idle-logins": (scale.idle_with_logins, 1),
     "ray": (cluster.scaling, 1),
 }
 LONG = {"batch-memory", "gateway-load", "past", "crowd", "ray"}  # measured only when named
@@ -182,7 +183,7 @@ LONG = {"batch-memory", "gateway-load", "past", "crowd", "ray"}  # measured only
 ONCE = {"sandbox": "claude", "proxy": "", "exec-calls": "", "exec-memory": "", "exec-turn": "codex"}
 ONCE |= {"spare-opencode": "opencode", "editor": "claude", "interfaces": "claude"}
 ONCE |= {"gateway": "claude", "gateway-match": "", "gateway-load": "claude", "page": "claude", "diff": "claude"}
-ONCE |= {"past": "claude", "crowd": "codex", "audience": "codex"}
+ONCE |= {"past": "claude", "crowd": "codex", "audience": "codex", "idle-logins": ""}
 ONCE |= {
     "batch-memory": "claude",
     "relay-file": "claude",

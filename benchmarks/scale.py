@@ -20,6 +20,10 @@ STORED = {HOSTLER: 10_000, SMALL: 36}
 LIVE = {"codex": 100, "claude": 30}
 READERS = {HOSTLER: 200, ONE_READER: 1}
 IDLE_SECONDS, CALM_SECONDS = 5, 3
+LOGINS = {
+    "codex": (".codex/auth.json", '{"OPENAI_API_KEY": "scripted"}', 0),
+    "opencode": (".local/share/opencode/auth.json", "{}", None),  # no target, as it sends a heartbeat every 10 s
+}
 LONG_PATIENCE = 600
 
 COMPLETING = "env", "_HOSTLER_COMPLETE=bash_complete", "COMP_WORDS=hostler show 7", "COMP_CWORD=2", "hostler"
@@ -125,16 +129,28 @@ async def audience(stage: Stage, agent: str, repeats: int) -> list[Result]:
 
 
 async def idle(stage: Stage, agent: str, repeats: int) -> list[Result]:
-    async def row(state: str) -> Result:
-        await asyncio.sleep(CALM_SECONDS)
-        before = runner.wake_ups()
-        await asyncio.sleep(IDLE_SECONDS)
-        return Result(f"Wake-ups in {IDLE_SECONDS} s, {state}", agent, {HOSTLER: runner.wake_ups() - before}, "", 0)
-
     async with stage.runner(HOSTLER, agent) as runner:
-        results = [await row("with nothing live")]
+        results = [await _wake_ups(runner, agent, "with nothing live")]
         await runner.open()
-        results.append(await row("with a live conversation"))
+        results.append(await _wake_ups(runner, agent, "with a live conversation"))
         for listener in "web", "gateway":
             await runner.client.call("command", "hostler", listener, "--port=0", "--json")
-        return [*results, await row("with the web and the gateway listening too")]
+        return [*results, await _wake_ups(runner, agent, "with the web and the gateway listening too")]
+
+
+async def idle_with_logins(stage: Stage, agent: str, repeats: int) -> list[Result]:
+    """These two have a copy of the login in their sandbox, which hostler keeps in step."""
+    results = []
+    for agent, (file, text, limit) in LOGINS.items():
+        async with stage.runner(HOSTLER, agent) as runner:
+            (runner.home.home / file).write_text(text)
+            await runner.open()
+            results.append(await _wake_ups(runner, agent, "with a live conversation and a login file", limit))
+    return results
+
+
+async def _wake_ups(runner: Runner, agent: str, state: str, limit: int | None = 0) -> Result:
+    await asyncio.sleep(CALM_SECONDS)
+    before = runner.wake_ups()
+    await asyncio.sleep(IDLE_SECONDS)
+    return Result(f"Wake-ups in {IDLE_SECONDS} s, {state}", agent, {HOSTLER: runner.wake_ups() - before}, "", limit)
