@@ -15,7 +15,7 @@ from hostler.channel.hello import Hello, PairingLink
 from hostler.channel.noise import PrivateKey
 from hostler.client.blocking import Client
 from hostler.daemon.core import Daemon
-from hostler.daemon.remote import access, devices
+from hostler.daemon.remote import devices
 from hostler.home import Home
 from hostler.host.service import open_service
 from hostler.model.errors import Disconnected, NotAllowed, TooLarge, Unsupported
@@ -185,14 +185,13 @@ async def test_a_daemon_that_is_kept_off_never_dials_and_loads_no_cryptography(h
     assert (state(), unloaded()) == ("off", True)
 
 
-async def test_a_policy_that_appears_cuts_a_connected_host_off_until_it_is_lifted(home, tmp_path, monkeypatch):
+async def test_a_policy_that_appears_cuts_a_connected_host_off_until_it_is_lifted(home, tmp_path):
     async def reach(wanted):
         async with asyncio.timeout(PATIENCE):
             while json.loads((await anext(changes))[0])["state"] != wanted:
                 pass
 
     os.environ["HOSTLER_POLICY"] = str(policy := tmp_path / "policy.toml")
-    monkeypatch.setattr(access, "POLICY_SECONDS", 0.01)
     async with open_relay() as relay, open_service(Home()) as service:
         daemon = Daemon(service, asyncio.Event(), on_demand=False)
         async with aclosing(daemon.stream(ops.WatchRemote())) as changes:

@@ -7,14 +7,16 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from hostler import protocol as ops
 from hostler.daemon.remote.devices import Devices
-from hostler.daemon.remote.switch import Enrolment, RemoteSwitch, forbidden
+from hostler.daemon.remote.switch import Enrolment, RemoteSwitch, forbidden, policy_files
 from hostler.daemon.tokens import Grant
+from hostler.execution.filewatch import on_changes
 from hostler.model.errors import InvalidState
 from hostler.model.remote import Pairing, RemoteState, RemoteStatus
 from hostler.model.times import timestamp
@@ -28,7 +30,6 @@ log = logging.getLogger("hostler")
 
 FIRST_ATTEMPT_SECONDS = 5
 LAST_WORDS_SECONDS = 1
-POLICY_SECONDS = 5
 
 
 class RemoteAccess:
@@ -43,7 +44,7 @@ class RemoteAccess:
         self._changed = asyncio.Event()
         self._uplink: asyncio.Task[None] | None = None
         self._ending: set[asyncio.Task[None]] = set()
-        self._next_look: asyncio.TimerHandle | None = None
+        self._policy_watch: asyncio.Task[None] | None = None
         self._stopped = False
 
     @property
@@ -68,16 +69,17 @@ class RemoteAccess:
             self._show("connecting")
         else:
             self._show(self.status.state, self.status.reason)
-        if self._next_look:
-            self._next_look.cancel()
-        if self._switch.on:
-            self._next_look = asyncio.get_running_loop().call_later(POLICY_SECONDS, self.resume)
+        if self._switch.on and not self._policy_watch:
+            self._policy_watch = asyncio.create_task(on_changes([*map(Path, policy_files())], self._obey))
+
+    async def _obey(self) -> None:
+        self.resume()
 
     async def stop(self) -> None:
         """The choice stays, for the next daemon."""
         self._stopped = True
-        if self._next_look:
-            self._next_look.cancel()
+        if self._policy_watch:
+            self._policy_watch.cancel()
         self._end_uplink()
         self._end_servers()
         await asyncio.gather(*self._ending, *(server.life for server in self.servers))

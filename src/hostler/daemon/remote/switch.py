@@ -96,9 +96,13 @@ class RemoteSwitch:
         return self._switches.get(f"relay {relay}", Enrolment) if relay else None
 
 
+def policy_files() -> list[str]:
+    return [*filter(None, (POLICY, os.environ.get(POLICY_VARIABLE)))]
+
+
 def forbidden() -> str | None:
     """Why the policy forbids remote access, if it does. One that cannot be understood does."""
-    for path in filter(None, (POLICY, os.environ.get(POLICY_VARIABLE))):
+    for path in policy_files():
         try:
             if not msgspec.toml.decode(read_toml(path).lower(), type=_Policy).remote:
                 return f"{path} forbids remote access. Ask this machine's administrator."
