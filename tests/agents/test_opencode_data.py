@@ -20,8 +20,13 @@ from hostler.agents.opencode import replica
 from hostler.agents.opencode.mirror import Mirror
 from hostler.agents.opencode.replica import Replica
 from hostler.agents.opencode.transcripts import Ledger
+from hostler.cli.sandboxed import explain
+from hostler.home import Home
+from hostler.host.agent_process import AgentProcess
+from hostler.host.launcher import Launcher
 from hostler.model.errors import AgentFailed
 from hostler.model.settings import Settings
+from hostler.store import Record
 from hostler.testing import Shell
 from support import among, of, open_host, play, until
 
@@ -60,6 +65,11 @@ def sql(database, script):
         return run(script).fetchall()
 
 
+def configure_acp(home):
+    manual = (ROOT / "docs/agents/acp.md").read_text()
+    (home.hostler_home / "config.toml").write_text(re.search("```toml\n(.*?)```", manual, re.DOTALL)[1])
+
+
 async def terminal(home, *args):
     run = {"cwd": home.workspace, "input": "", "capture_output": True, "text": True, "check": True}
     return (await asyncio.to_thread(subprocess.run, ["opencode", *args], **run)).stdout
@@ -82,8 +92,7 @@ async def console(workspace):
 
 @pytest.mark.parametrize("agent", ["opencode", "opencode-acp"])
 async def test_the_terminal_shares_turns_and_tokens_and_runs_nothing_that_was_planted(home, model, agent):
-    manual = (ROOT / "docs/agents/acp.md").read_text()
-    (home.hostler_home / "config.toml").write_text(re.search("```toml\n(.*?)```", manual, re.DOTALL)[1])
+    configure_acp(home)
     database = Path((await terminal(home, "db", "path")).strip())
     (logins := database.with_name("auth.json")).write_text(json.dumps({"acme": OAUTH}))
     (home.workspace / "plant.py").write_text(PLANT)
@@ -114,6 +123,20 @@ async def test_the_terminal_shares_turns_and_tokens_and_runs_nothing_that_was_pl
         subprocess.run(["python", "plant.py", url], cwd=home.workspace, check=True)  # the control
         await terminal(home, "mcp", "list")
         assert ran() == {"mine", "login", "account"}
+
+
+@pytest.mark.parametrize("agent", ["opencode", "opencode-acp"])
+async def test_a_start_that_never_begins_leaves_no_replica(home, agent):
+    configure_acp(home)
+    replicas, cwd, settings = home.home / ".local/share/opencode/hostler", str(home.workspace), Settings(agent=agent)
+    record = Record(id="ID", cwd=cwd, root=cwd, settings=settings, created="", updated="")
+    process = AgentProcess(Launcher(Home(), None, home.tmp).bind(record, None), print, print)
+    assert len(os.listdir(replicas)) == 1
+    await process.end()
+    assert os.listdir(replicas) == []
+
+    assert any(rule.path.endswith("/share") and rule.exists for rule in explain((), cwd, settings).paths)
+    assert os.listdir(replicas) == []
 
 
 @pytest.fixture(scope="module")
