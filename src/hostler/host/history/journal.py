@@ -104,7 +104,8 @@ class Journal:
                 page = self._newest[-behind:]
             else:
                 page = self._store.page(self._record, after + 1, self.last_seq)
-                await asyncio.sleep(0)  # a long history must not hold up other conversations
+                if len(page) < behind:
+                    await asyncio.sleep(0)  # a long history must not hold up other conversations
             if not page:  # the conversation was removed
                 await self.changed()
                 continue

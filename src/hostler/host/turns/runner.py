@@ -87,8 +87,8 @@ class Runner:
         self.requests.expire(lambda asked: not asked.subagent)
         for notice in self._lookout.report(turn):
             self._recorder.log(notice)
-        self.checkpointer.end(turn)
         self._recorder.close(turn, status, error, output)
+        self.checkpointer.end(turn)  # last, so that readers are woken before its work is done
         self._on_end(turn, error)
 
     def stop(self, turn: Turn, status: Status = "stopped", error: Failure | None = None) -> asyncio.Task[None]:
