@@ -13,6 +13,6 @@ def environment() -> dict[str, str]:
         with suppress(UnicodeError):
             variables[name.decode()] = value.decode()
     # `os.umask` cannot read it without changing it for the other threads.
-    with suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
+    with suppress(OSError, IndexError), open("/proc/self/status", "rb", buffering=0) as status:
         variables[UMASK] = status.read().split(b"\nUmask:")[1].split()[0].decode()
     return variables

@@ -5,12 +5,14 @@ import select
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import cast
 
 from hostler.model.errors import Disconnected, HostlerError, TooLarge
 from hostler.rpc.lines import LineSplitter
 
 READ_AHEAD = 2**18
+READ_BYTES = 2**16
 
 
 class Stream(asyncio.Protocol):
@@ -66,7 +68,7 @@ class Stream(asyncio.Protocol):
             asyncio.get_running_loop().call_soon(self._on_room.pop())
 
 
-class LineStream(Stream):
+class LineStream(Stream, asyncio.BufferedProtocol):
     """Hands over all the lines that have arrived at once, where asyncio's streams would take a call for each."""
 
     half_open = False  # whether it can still be written to after the peer's end of input
@@ -132,6 +134,17 @@ class LineStream(Stream):
         if self.half_open:
             self.end(Disconnected("The connection closed."))
         return self.half_open
+
+    @cached_property
+    def _buffer(self) -> memoryview:
+        """Without it, asyncio's own loop maps and unmaps 256 KiB for each read. uvloop has a buffer of its own."""
+        return memoryview(bytearray(READ_BYTES))
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.data_received(bytes(self._buffer[:nbytes]))
 
     def data_received(self, data: bytes) -> None:
         try:
