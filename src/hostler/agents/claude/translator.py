@@ -29,11 +29,13 @@ Output = list[Signal] | bytes | frames.Response | SessionLost
 
 
 class Translator:
-    def __init__(self, todos: Iterable[tools.Todo] = (), read: tools.ReadFile = lambda path: None) -> None:
+    def __init__(
+        self, todos: Iterable[tools.Todo] = (), read: tools.ReadFile = lambda path: None, *, has_past: bool = True
+    ) -> None:
         """`todos` is a resumed session's list, and `read` gives a file that an edit asks to change."""
         self._read = read
         self._open: dict[str, frames.CanUseTool] = {}
-        self._meter = Meter()
+        self._meter = Meter(has_past)
         self._calls = tools.ToolCalls(todos)
         self._subagents: dict[str, Subagent] = {}
         self.runs = Runs()
