@@ -7,8 +7,9 @@ import re
 import shutil
 import sqlite3
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
 
+import psutil
 import pytest
 
 import hostler
@@ -19,7 +20,7 @@ from hostler.host.service import open_service
 from hostler.model.events import Notice, decode_event
 from hostler.model.prompts import Prompt
 from hostler.model.settings import Settings
-from hostler.testing import Gate
+from hostler.testing import Gate, Shell
 from support import of, play, processes, until
 
 SKILL = "---\nname: knots\ndescription: Ties a bowline.\n---\nUp the hole.\n"
@@ -188,6 +189,7 @@ async def test_no_agent_is_started_ahead_whose_start_runs_the_users_programs(ben
 
 
 async def test_spares_wait_for_quiet_are_few_and_leave_nothing(bench, home, model, monkeypatch):
+    monkeypatch.setattr(spares, "BUSY_SECONDS", 600)
     (home.hostler_home / "config.toml").write_text("spares = 1")
     bench.write("~/.codex/config.toml", f'[mcp_servers.a]\ncommand = "sh"\nargs = ["-c", "echo >>{home.workspace}/n"]')
     model.script([gate := Gate(), "Done."])
@@ -211,6 +213,32 @@ async def test_spares_wait_for_quiet_are_few_and_leave_nothing(bench, home, mode
     assert sorted(os.listdir(home.workspace)) == [".git", "README.md", "n"]
     assert len(os.listdir(home.hostler_home / "exchange")) == 3
     assert os.listdir(home.home / ".claude/tasks") == []
+
+
+async def test_a_turn_that_waits_for_an_answer_holds_no_spare_back_for_long(bench, model, monkeypatch):
+    monkeypatch.setattr(spares, "BUSY_SECONDS", 1)
+    model.script(Shell("touch asked"))
+    id, _ = await bench.send("codex", approve="ask")
+    await until(lambda: bench.service.core.find(id).state == "waiting")
+    await bench.converse("codex")
+
+    await bench.spare()
+    assert (await bench.converse("codex"))[0] and bench.service.core.find(id).state == "waiting"
+
+
+async def test_codex_opens_its_databases_ahead_and_changes_no_transcript(bench, home, model):
+    def transcripts():
+        return {path: path.read_bytes() for path in home.home.glob(".codex/sessions/**/*.jsonl")}
+
+    def is_warm():
+        with suppress(psutil.Error):
+            return any("thread_history" in file.path for process in processes() for file in process.open_files())
+
+    await bench.converse("codex")
+    before = transcripts()
+    await bench.spare()
+    await until(is_warm)
+    assert before and transcripts() == before and len(model.requests) == 1
 
 
 async def test_the_daemon_shows_its_spare_and_ends_it_once_the_workspace_is_left(home, model, monkeypatch):

@@ -6,6 +6,7 @@ sandbox shows a directory of that name. Whatever is wrong with a spare, the conv
 
 import asyncio
 import os
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -31,6 +32,7 @@ from hostler.store import Record
 SWITCH = "HOSTLER_NO_SPARES"
 MAX_SECONDS = 300
 QUIET_SECONDS = 0.25  # a program that has more to do has begun it by then
+BUSY_SECONDS = 3  # a turn that is older mostly waits: for its model, a command or a person
 
 
 class Kind(Struct, frozen=True):
@@ -93,7 +95,7 @@ class Spare:
 
 
 class Spares:
-    """It starts none until it is `enabled`, and none while a turn runs."""
+    """It starts none until it is `enabled`, and none while a turn has just begun."""
 
     def __init__(self, launcher: Launcher, new_record: Callable[[str, str, Settings], Record]) -> None:
         self.enabled = False
@@ -101,7 +103,7 @@ class Spares:
         self._new_record = new_record
         self._spares: list[Spare] = []  # oldest first, with those that are ending
         self._wishes: list[tuple[Kind, Env | None]] = []  # likewise
-        self._running: set[str] = set()  # the conversations with a turn
+        self._running: dict[str, float] = {}  # the conversations with a turn, and since when
         self._roots: dict[str, str] = {}  # of the conversations with a turn or an agent
         self._has_clients = True
         self._filling: set[asyncio.Task[None]] = set()  # all but one are cancelled
@@ -115,7 +117,7 @@ class Spares:
         self._leave_deserted()
 
     def notice(self, conversation: Conversation) -> None:
-        """After any change to it. The end of a turn asks for a spare, and the start of one holds all back."""
+        """After any change to it. The end of a turn asks for a spare, and the start of one holds all back a while."""
         record, slot, running = conversation.record, conversation.slot, conversation.state != "idle"
         if not self.enabled:
             return
@@ -125,14 +127,16 @@ class Spares:
             self._leave_deserted()
         if running == (record.id in self._running):
             return
-        self._running ^= {record.id}
         if running:
+            self._running[record.id] = time.monotonic()
             for spare in self._live():
                 if not (spare.promised or spare.agent.is_prepared):
                     spare.agent.begin_end()
-        elif slot.live and not slot.tools.lent and (kind := _kind(record, slot.caller)):
-            self._wishes = [*(wish for wish in self._wishes if wish[0] != kind), (kind, slot.caller)]
-            del self._wishes[: max(0, len(self._wishes) - self._limit())]
+        else:
+            del self._running[record.id]
+            if slot.live and not slot.tools.lent and (kind := _kind(record, slot.caller)):
+                self._wishes = [*(wish for wish in self._wishes if wish[0] != kind), (kind, slot.caller)]
+                del self._wishes[: max(0, len(self._wishes) - self._limit())]
         self._plan()
 
     def promise(self, record: Record, caller: Env | None) -> None:
@@ -190,12 +194,13 @@ class Spares:
     def _plan(self) -> None:
         for task in self._filling:
             task.cancel()
-        if self._wishes and not self._running:
+        if self._wishes:
             self._filling.add(task := asyncio.create_task(self._fill()))
             task.add_done_callback(self._filling.discard)
 
     async def _fill(self) -> None:
-        await asyncio.sleep(QUIET_SECONDS)
+        busy = (began + BUSY_SECONDS - time.monotonic() for began in self._running.values())
+        await asyncio.sleep(max([QUIET_SECONDS, *busy]))
         while self._wishes:
             try:
                 await self._provide(*self._wishes[-1])
