@@ -6,14 +6,15 @@ Paths here are strings, as `pathlib` would take longer than the sandbox takes to
 import errno
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path
 
 from msgspec import Struct
 
-from hostler.execution.policy import Access, Policy, exists
+from hostler.execution.policy import Access, Policy
 from hostler.execution.shapes import Shape, is_standin, shape_for
 
 MASKS = (Access.HIDDEN, Access.PRIVATE)
@@ -32,17 +33,32 @@ class Layout(Struct, frozen=True):
     links: dict[str, str]  # symlinks that a mask covers but a rule needs, and their targets
 
 
-def follow(path: Path | str) -> Route:
-    real, links = "", list[str]()
-    pending = os.fspath(path if os.path.isabs(path) else Path(path).absolute()).split("/")[::-1]
+Follow = Callable[[Path | str], Route]
+
+
+def _link_at(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except (OSError, ValueError):
+        return None
+
+
+def follower() -> Follow:
+    """`follow` for the many paths of one moment. It looks only once at the directories that they share."""
+    return partial(follow, link_at=cache(_link_at))
+
+
+def follow(path: Path | str, link_at: Callable[[str], str | None] = _link_at) -> Route:
+    real, text = "", str(path)
+    links: list[str] = []
+    pending = (text if text.startswith("/") else f"{os.getcwd()}/{text}").split("/")[::-1]
     while pending:
         name = pending.pop()
         if name == "..":
             real = real.rpartition("/")[0]
         elif name not in ("", "."):
             step = f"{real}/{name}"
-            if len(links) < MAX_LINKS and os.path.islink(step):
-                target = os.readlink(step)
+            if (target := link_at(step)) and len(links) < MAX_LINKS:
                 links.append(step)
                 pending += target.split("/")[::-1]
                 real = "" if target.startswith("/") else real
@@ -66,8 +82,8 @@ def inherited(path: str, rules: Mapping[str, Access]) -> Access:
     return next((rules[parent] for parent in parents(path) if parent in rules), Access.READ)
 
 
-def writable_places(policy: Policy) -> set[str]:
-    return {follow(path).real for path, access in policy.paths.items() if access is Access.WRITE}
+def writable_places(policy: Policy, follow: Follow = follow) -> set[str]:
+    return {follow(path).real for path in policy.having(Access.WRITE)}
 
 
 def open_real(path: str) -> int:
@@ -81,20 +97,19 @@ def open_real(path: str) -> int:
 
 def guarded_places(policy: Policy) -> dict[str, Shape]:
     """The real places that may be stand-ins, each after those above it, and what to make if nothing is there."""
-    rules = resolve(policy)[0]
+    follow = follower()
+    rules = resolve(policy, follow)[0]
     places: dict[str, Shape] = {}
-    for path, access in policy.paths.items():
-        if access is not Access.READ:
-            continue
+    for path in policy.having(Access.READ):
         real = follow(path).real
-        if inherited(real, rules) is Access.WRITE and rules.get(real, access) is access:
+        if inherited(real, rules) is Access.WRITE and rules.get(real, Access.READ) is Access.READ:
             places[real] = shape = shape_for(path.name)
             if shape is not Shape.NONE:
                 places |= dict.fromkeys(takewhile(lambda parent: parent not in rules, parents(real)), Shape.DIRECTORY)
         elif is_standin(real):  # left by a crash, perhaps
             places.setdefault(real, Shape.NONE)
-    for path, access in policy.paths.items():  # the tree could not make these itself
-        if access is Access.WRITE and str(path.parent) in places and policy.paths.get(path.parent) is Access.READ:
+    for path in policy.having(Access.WRITE):  # the tree could not make these itself
+        if str(path.parent) in places and policy.paths.get(path.parent) is Access.READ:
             places[str(path)] = Shape.DIRECTORY
     return dict(sorted(places.items()))
 
@@ -130,19 +145,18 @@ def lay_out(policy: Policy, needed: Iterable[str]) -> Layout:
     return Layout(dict(sorted(mounts.items())), covered)
 
 
-def resolve(policy: Policy) -> tuple[dict[str, Access], set[str]]:
+def resolve(policy: Policy, follow: Follow | None = None) -> tuple[dict[str, Access], set[str]]:
     """The rules by real path, and the symlinks that lead to what they expose."""
-    writable = writable_places(policy)
+    follow = follow or follower()
+    writable = writable_places(policy, follow)
     rules: dict[str, Access] = {}
     links: set[str] = set()
     suspect: list[tuple[str, Access]] = []
-    for path, access in policy.paths.items():
-        if access is not Access.PRIVATE and not exists(path):
-            continue
+    for path, access in policy.in_force():
         route = follow(path.parent if access is Access.COPY else path)
         if access is Access.COPY:  # it stands in the place of a link, not of the link's target
             route = Route(os.path.join(route.real, path.name), route.links)
-        if any(inside(link, writable) for link in route.links):
+        if route.links and any(inside(link, writable) for link in route.links):
             suspect.append((route.real, access))
         else:
             rules[route.real] = access

@@ -35,12 +35,20 @@ class Policy(Struct, frozen=True):
     max_processes: int | None = None
     unix_sockets: bool = True  # if not, the tree has connected pairs and no other: it can neither connect nor listen
 
+    def having(self, access: Access) -> list[Path]:
+        return [path for path, its in self.paths.items() if its is access]
+
+    def in_force(self) -> list[tuple[Path, Access]]:
+        """The rules that are not skipped, as the disk is now."""
+        private = Access.PRIVATE
+        return [(path, access) for path, access in self.paths.items() if access is private or exists(path)]
+
     def fingerprint(self) -> Hashable:
         """Changes when a path appears, vanishes or is replaced, after which a running sandbox no longer holds it.
 
         A stand-in counts as missing, so its coming and going changes nothing, unless it is taken from a sandbox.
         """
-        present = (path for path, access in self.paths.items() if access is not Access.PRIVATE and exists(path))
+        present = (path for path, access in self.in_force() if access is not Access.PRIVATE)
         lost = (
             path
             for policy, locks in mount_points

@@ -47,8 +47,9 @@ def shape_for(name: str) -> Shape:
 def is_standin(path: Path | str) -> bool:
     """Whether only a stand-in is at `path`, with nothing of the user's in it."""
     try:
-        if not os.path.isdir(path):
-            return holds_one_of(_FILE_TEXTS, path)
+        status = os.stat(path := str(path))
+        if not stat.S_ISDIR(status.st_mode):
+            return _holds(_FILE_TEXTS, path, None, status)
         if not holds_one_of([NOTE_TEXT, OPENCODE_NOTE_TEXT], f"{path}/{NOTE}"):
             return False
         return all(name == NOTE or is_standin(f"{path}/{name}") for name in os.listdir(path))
@@ -63,10 +64,16 @@ def is_real(path: Path | str) -> bool:
 
 def holds_one_of(texts: list[bytes], path: Path | str, directory: int | None = None) -> bool:
     try:
-        status = os.stat(path, dir_fd=directory)
-        if not (stat.S_ISREG(status.st_mode) and status.st_size in map(len, texts)):
-            return False
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=directory), "rb", buffering=0) as file:
-            return file.read(status.st_size + 1) in texts
+        return _holds(texts, path, directory, os.stat(path, dir_fd=directory))
     except OSError:
         return False
+
+
+def _holds(texts: list[bytes], path: Path | str, directory: int | None, status: os.stat_result) -> bool:
+    if not (stat.S_ISREG(status.st_mode) and status.st_size in map(len, texts)):
+        return False
+    file = os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=directory)
+    try:
+        return os.read(file, status.st_size + 1) in texts
+    finally:
+        os.close(file)
