@@ -314,3 +314,15 @@ def test_the_turns_in_effect_are_those_that_the_last_one_knew(steps):
             done.append(Rewinding(seq, to, undone, None, tip, None))
             known, left = left if step == "undo" else knew[to], known
         assert [turn.number for turn in turns if turn.number not in rewinds.undone_at(done, seq)] == known
+
+
+async def test_conversations_that_begin_from_one_index_each_see_a_file_that_it_assumes_unchanged(workspace, work, home):
+    sh(home.workspace, "echo 0 >local; git add local; git commit -qm local")
+    for flag in "--no-assume-unchanged", "--no-assume-unchanged", "--assume-unchanged", "--assume-unchanged":
+        sh(home.workspace, f"git update-index {flag} local")
+        conversation, start = await workspace.conversation("fake"), files(home.workspace)
+        await work(conversation, "echo more >>local")
+        assert await changed(conversation) == {"local": "modified"}
+        await conversation.rewind(0)
+        assert files(home.workspace) == start
+        await conversation.close()

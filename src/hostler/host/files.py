@@ -75,6 +75,10 @@ class Files:
             return f"{record.root} is not in a git repository, so it has no checkpoints. Run `git init` there."
         return None
 
+    @property
+    def has_agent(self) -> bool:
+        return self._slot.live is not None
+
     @cached_property
     def ledger(self) -> Ledger:
         try:
@@ -142,16 +146,20 @@ class Files:
 
     async def present(self, git: Git) -> str:
         """The files as they are now, within `open`."""
+        return (await self._snapshot(git)).tree
+
+    async def _snapshot(self, git: Git) -> checkpoints.Snapshot:
         try:
             async with asyncio.timeout(MAX_SECONDS):
-                return await checkpoints.snapshot(git, self._directory / "index", self.scope(git.top))
+                return await checkpoints.snapshot_with(git, self._directory / "index", self.scope(git.top))
         except TimeoutError:
             raise TimedOut(TOO_SLOW) from None
 
     async def take(self, git: Git) -> Checkpoint:
-        tree = await self.present(git)
-        await self.keep(git, tree)
-        return Checkpoint(tree, await git.resolve("HEAD") if self._record.worktree else None)
+        now = await self._snapshot(git)
+        if self._record.worktree or not now.is_committed:  # a rewind may drop a worktree's commits
+            await self.keep(git, now.tree)
+        return Checkpoint(now.tree, await git.resolve("HEAD") if self._record.worktree else None)
 
     async def restore(self, git: Git, *, again: bool = False) -> None:
         """Carry out the last rewind, within `open`. If this is cancelled, the next host does."""

@@ -1,10 +1,12 @@
 """A checkout's files as a tree, and back. The checkout's own index and HEAD are only read."""
 
 import asyncio
+import hashlib
 import os
 import re
 import shutil
 import tempfile
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,6 +29,15 @@ _STATUS = (
     *("-c", "core.untrackedCache=true", "-c", "status.showUntrackedFiles=all", "-c", "core.safecrlf=false"),
     *("status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=dirty"),
 )
+
+
+# Digests of indexes that assume no file unchanged. The conversations of a batch all begin from the same one.
+_unassuming: deque[bytes] = deque(maxlen=64)
+
+
+class Snapshot(Struct, frozen=True):
+    tree: str
+    is_committed: bool  # it has nothing beyond HEAD
 
 
 class Scope(Struct, frozen=True):
@@ -56,14 +67,14 @@ class _Entry(Struct, frozen=True):
     object: str
 
 
-async def snapshot(git: Git, index: Path | None = None, scope: Scope = EVERYTHING) -> str:
-    """The tree that `git add --all` would make, without stand-ins and untracked repositories. May raise `TooLarge`.
+async def snapshot(git: Git, scope: Scope = EVERYTHING) -> str:
+    """The tree that `git add --all` would make, without stand-ins and untracked repositories. May raise `TooLarge`."""
+    with scratch() as index:
+        return (await snapshot_with(git, index, scope)).tree
 
-    With an `index` that is the caller's alone, the next snapshot reads only what has changed.
-    """
-    if not index:
-        with scratch() as index:
-            return await snapshot(git, index, scope)
+
+async def snapshot_with(git: Git, index: Path, scope: Scope) -> Snapshot:
+    """With an `index` that is the caller's alone, the next snapshot reads only what has changed."""
     git = git.using(GIT_INDEX_FILE=index, GIT_OPTIONAL_LOCKS="1")
     try:
         return await _snapshot(git, index, scope, afresh=False)
@@ -71,10 +82,11 @@ async def snapshot(git: Git, index: Path | None = None, scope: Scope = EVERYTHIN
         return await _snapshot(git, index, scope, afresh=True)
 
 
-async def _snapshot(git: Git, index: Path, scope: Scope, *, afresh: bool) -> str:
+async def _snapshot(git: Git, index: Path, scope: Scope, *, afresh: bool) -> Snapshot:
     seeded = await _seed(git, index, afresh=afresh)
     only = () if scope.within == "." else ("--", scope.within)  # with any path, git reads every directory again
-    changes = {line[3:]: line[1] for line in await git.fields(*_STATUS, *only) if line[1] != " "}
+    status = await git.fields(*_STATUS, *only)
+    changes = {line[3:]: line[1] for line in status if line[1] != " "}
     if not seeded and any(map(_is_ignore_file, changes)):
         return await _snapshot(git, index, scope, afresh=True)
     paths = await scope.select(git, changes)
@@ -83,7 +95,7 @@ async def _snapshot(git: Git, index: Path, scope: Scope, *, afresh: bool) -> str
         if deleted := [path for path in paths if changes[path] == "D"]:
             await git.run("update-index", "--force-remove", "-z", "--stdin", input=joined(deleted))
         await git.run(*_UPDATE, input=joined(path for path in paths if changes[path] != "D"))
-    return await git.line("write-tree")
+    return Snapshot(await git.line("write-tree"), is_committed=not (status or only))
 
 
 async def _seed(git: Git, index: Path, *, afresh: bool) -> bool:
@@ -100,10 +112,21 @@ async def _seed(git: Git, index: Path, *, afresh: bool) -> bool:
     index.unlink(missing_ok=True)
     if version != "none":
         shutil.copy2(own, index)  # with its time, by which git knows the entries that it cannot trust
-        if assumed := re.findall(rb"\0h ([^\0]*)", b"\0" + await git.run("ls-files", "-z", "-v")):
-            await git.run("update-index", "--no-assume-unchanged", "-z", "--stdin", input=b"\0".join([*assumed, b""]))
+        await _assume_nothing(git, index)
     note.write_text(version)
     return True
+
+
+async def _assume_nothing(git: Git, index: Path) -> None:
+    """Git would not look at a file that is marked `--assume-unchanged`."""
+    with index.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").digest()
+    if digest in _unassuming:
+        return
+    if assumed := re.findall(rb"\0h ([^\0]*)", b"\0" + await git.run("ls-files", "-z", "-v")):
+        await git.run("update-index", "--no-assume-unchanged", "-z", "--stdin", input=b"\0".join([*assumed, b""]))
+    else:
+        _unassuming.append(digest)
 
 
 def _admit(top: Path, changes: dict[str, str]) -> list[str]:

@@ -33,7 +33,9 @@ class Checkpointer:
             self._before_prompt = self._files.queue(partial(self._take_baseline, turn.number))
         elif self._active:
             self._opening = partial(self._open, turn.number, time.time_ns())
-            self._timer = asyncio.get_running_loop().call_later(GRACE_SECONDS, self._opening)
+            # A sandbox starts on one core, and the agent in it then wants them all.
+            delay = GRACE_SECONDS if self._files.has_agent else 0
+            self._timer = asyncio.get_running_loop().call_later(delay, self._opening)
 
     async def ready(self) -> bool:
         """Wait for what must be done before an agent may change the files. True if there was any."""
@@ -71,7 +73,7 @@ class Checkpointer:
         self._files.save_ledger()
 
     def _open(self, number: int, began: int) -> None:
-        """What the user has changed since the last turn. The agent has its prompt, so later changes are left out."""
+        """What the user has changed since the last turn. The agent may be at work, so later changes are left out."""
         files = self._files
 
         async def take(git: Git) -> Checkpoint:
