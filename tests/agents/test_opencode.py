@@ -11,9 +11,10 @@ from aiohttp.test_utils import TestServer
 
 import hostler
 from hostler import events
+from hostler.agents.opencode.server import Server
 from hostler.model import details
 from hostler.testing import Call, Delegate, Say, Shell, Write
-from support import agent_port, of
+from support import agent_port, of, processes
 
 
 @pytest.fixture
@@ -180,6 +181,17 @@ async def test_a_start_that_cannot_work_says_why(workspace, model, settings, cod
     assert (end.status, end.error.code) == ("failed", code)
     assert words in end.error.message
     assert not model.requests
+
+
+async def test_a_server_that_dies_as_it_starts_is_told_by_its_exit(workspace, monkeypatch):
+    def get(*arguments, real=Server.get):
+        [server] = [each for each in processes() if "serve" in each.cmdline()]
+        server.kill()
+        return real(*arguments)
+
+    monkeypatch.setattr(Server, "get", get)
+    end = await (await (await workspace.conversation("opencode")).send("Hello")).result()
+    assert (end.error.code, end.error.exit_code) == ("agent_exited", -9)
 
 
 async def test_inline_configuration_is_enough_in_an_empty_home(workspace, home, model):

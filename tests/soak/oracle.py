@@ -17,6 +17,7 @@ _KILLED = r"killed by signal 9|exit(ed with)? code (-9|137)|\(killed\)"
 # Each error that a fault or a client's own doing can cause, and the words by which it must name that cause.
 EXPLAINED = {
     "agent_exited": f"{_KILLED}|{_FULL}",
+    "agent_failed": f"The connection to OpenCode broke at POST|{_FULL}",
     "spawn_failed": f"{_KILLED}|{_FULL}",
     "git_failed": f"{_KILLED}|{_FULL}",
     "setup_failed": f"{_KILLED}|{_FULL}",
@@ -24,7 +25,7 @@ EXPLAINED = {
     "service_failed": "are paused",
     "model_failed": "stream disconnected",
     "interrupted": "The host went down",
-    "disconnected": "The daemon went away",
+    "disconnected": "The daemon went away|It was ended without a word",
     "outcome_unknown": "cut short",
     "check_failed": "The check (exited with code 1|was killed by signal 9)",
     "withdrawn": "withdrawn before it was sent",
