@@ -15,6 +15,7 @@ from hostler.agents.codex.frames import FileContent
 from hostler.agents.files import replace_file
 from hostler.execution.filewatch import on_changes
 from hostler.model.errors import AgentFailed
+from hostler.model.nesting import too_many_values
 
 
 class _Account(msgspec.Struct):
@@ -56,7 +57,7 @@ class Logins:
         """None if a command has removed it, or left anything but a whole JSON object there."""
         try:
             data = msgspec.json.decode(await self._call("fs/readFile", path=str(path)), type=FileContent).data_base64
-            return data if msgspec.json.decode(data, type=dict) else None
+            return data if not too_many_values(data) and msgspec.json.decode(data, type=dict) else None
         except (AgentFailed, msgspec.DecodeError, UnicodeError, RecursionError):
             return None
 
