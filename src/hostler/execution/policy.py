@@ -49,18 +49,15 @@ class Policy(Struct, frozen=True):
         A stand-in counts as missing, so its coming and going changes nothing, unless it is taken from a sandbox.
         """
         present = (path for path, access in self.in_force() if access is not Access.PRIVATE)
+        rules = [*self.paths.items()][::-1]  # from the end, as all policies begin with the same hundreds of secrets
         lost = (
             path
             for policy, locks in mount_points
-            if policy is self or self._is_part_of(policy)
+            if policy is self or all(policy.paths.get(path) is access for path, access in rules)
             for path, lock in locks.items()
             if not _is_at(path, lock)
         )
         return *(_identity(path) for path in present if not is_standin(path)), *lost
-
-    def _is_part_of(self, other: "Policy") -> bool:
-        """From the end, as all policies begin with the same hundreds of secrets."""
-        return all(other.paths.get(path) is access for path, access in reversed([*self.paths.items()]))
 
 
 # For each sandbox of this process, the places that may be stand-ins, and a descriptor of what it mounted there.
