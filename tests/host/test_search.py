@@ -128,6 +128,18 @@ async def test_a_message_of_many_pages_is_indexed_once(embedded, conversation, m
     assert added == [words]
 
 
+async def test_a_host_keeps_no_growing_list_for_a_search_that_may_never_come(embedded, workspace, fake, monkeypatch):
+    monkeypatch.setattr("hostler.store.search.MAX_GROWN", 2)
+    store = embedded._link._service.core.store
+    assert await found(embedded, "needle") == []
+    fake.history = [lambda: [UserMessage("u", "needle")]]
+    for session in "abcde":
+        await workspace.import_session("fake", session)
+    assert len(store.search.grown) <= 2
+    store.database.drop_cache()
+    assert await found(embedded, "needle") == ["needle"] * 5
+
+
 async def test_the_host_goes_on_while_the_index_is_read(embedded, conversation, fake, monkeypatch):
     await fake.running(conversation, "needle")
     reading, answered, connect = threading.Event(), threading.Event(), sqlite3.connect

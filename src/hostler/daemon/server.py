@@ -34,7 +34,7 @@ async def serve(home: Home, *, on_demand: bool) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     daemon: Daemon | None = None
-    tidying = Tidying(lambda: service.core.idle)
+    tidying = Tidying(lambda: service.core.idle, lambda: service.core.store.database.drop_cache())
 
     def on_idle() -> None:
         if daemon:

@@ -9,8 +9,9 @@ QUIET_SECONDS = 1  # it takes some 20 ms, which a program that has more to do sh
 
 
 class Tidying:
-    def __init__(self, is_idle: Callable[[], bool]) -> None:
+    def __init__(self, is_idle: Callable[[], bool], drop_caches: Callable[[], None]) -> None:
         self._is_idle = is_idle
+        self._drop_caches = drop_caches
         self._timer: asyncio.TimerHandle | None = None
 
     def soon(self) -> None:
@@ -22,6 +23,7 @@ class Tidying:
         if self._is_idle():
             import ctypes
 
+            self._drop_caches()
             gc.collect()  # a conversation and its agent refer to each other
             with suppress(AttributeError):  # only glibc has it, and keeps what is freed
                 ctypes.CDLL(None).malloc_trim(0)

@@ -150,7 +150,7 @@ class Store:
     def append(self, record: Record, events: Sequence[Event], *, save: bool) -> list[bytes]:
         """Commit events, what follows from them and, with `save`, the record. Returns the events as stored."""
         bodies = [_encode(event) for event in events]
-        self.search.grown.add(record.id)
+        self.search.note_growth(record.id)
         if len(events) == 1 and not save and type(events[0]) not in _INDEXERS:  # a streamed word, which a user awaits
             self._query("INSERT INTO events VALUES (?, ?)", record.at(events[0].seq), bodies[0])
             return bodies

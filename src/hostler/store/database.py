@@ -168,6 +168,10 @@ class Database:
         except OSError as error:
             raise self._failure(error) from error
 
+    def drop_cache(self) -> None:
+        with suppress(sqlite3.Error):  # it may have been closed meanwhile
+            self._connection.execute("PRAGMA shrink_memory")
+
     def close(self) -> None:
         self._closed = True
         self._connection.close()

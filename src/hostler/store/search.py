@@ -15,6 +15,7 @@ from hostler.store.records import LAST_SEQ, Record
 from hostler.store.words import composed, excerpt, fold
 
 MAX_PASSAGE = 2**20  # characters
+MAX_GROWN = 1000
 PER_MILLISECOND = 2**20  # a passage's id begins with its time, so the index gives the newest first without sorting
 
 Role = Literal["user", "agent", "tool"]
@@ -36,13 +37,23 @@ class SearchIndex:
         self.grown: set[str] = set()  # the conversations whose newest events may not be indexed
         self._surveyed = False
 
+    def note_growth(self, id: str) -> None:
+        if len(self.grown) >= MAX_GROWN:  # nobody searches, so the next who does can survey them
+            self.grown.clear()
+            self._surveyed = False
+        self.grown.add(id)
+
     async def behind(self) -> list[str]:
-        """Only the first call looks at every conversation, for what earlier hosts left."""
+        """A survey looks at every conversation, for what earlier hosts left or this one has let go of."""
         if not self._surveyed:
             conversations = "conversations AS c LEFT JOIN search_marks ON conversation = key"
             statement = f"SELECT id FROM {conversations} WHERE ({LAST_SEQ}) > coalesce(seq, 0)"
-            self.grown.update(id for (id,) in await self._database.query_aside(statement))
-            self._surveyed = True
+            self._surveyed = True  # first, as `note_growth` may take it back meanwhile
+            try:
+                self.grown.update(id for (id,) in await self._database.query_aside(statement))
+            except BaseException:
+                self._surveyed = False
+                raise
         return list(self.grown)
 
     def mark(self, record: Record) -> int:
