@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import signal
 import sys
 import tomllib
@@ -13,6 +14,7 @@ from aiohttp import web
 from exec_server.support import embedded, encoded, starting, unix, websocket, workspace_write
 from hostler.execution import Access, Policy, codex_policy, pool
 from hostler.execution.server import limits
+from hostler.execution.server.files import STEP_BYTES
 from support import PATIENCE, processes, until
 
 
@@ -244,6 +246,14 @@ async def test_a_large_file_travels_whole_both_ways_and_in_binary_frames(client,
     await client.answer("w")
     assert await client.call("fs/readFile", path=path) == {"dataBase64": data}
     assert await client.call("fs/canonicalize", path=path) == {"path": path}
+
+
+async def test_a_file_is_whole_at_each_size_where_its_steps_or_its_frame_change(client, tmp_path):
+    data = random.Random(0).randbytes(2 * STEP_BYTES + 1)
+    sizes = [*range(60, 72), *range(49_120, 49_130), *range(STEP_BYTES - 1, STEP_BYTES + 2), len(data)]
+    for size in sizes:
+        (tmp_path / "f").write_bytes(data[:size])
+        assert await client.call("fs/readFile", path=(tmp_path / "f").as_uri()) == {"dataBase64": encoded(data[:size])}
 
 
 async def test_a_name_that_is_not_utf8_does_not_spoil_a_listing(client, tmp_path):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from hostler.execution import bubblewrap as bwrap
 from hostler.execution import limits, seatbelt, standins
-from hostler.execution.executor import Files, Request, Response
+from hostler.execution.executor import Request, Response
 from hostler.execution.network import Network
 from hostler.execution.policy import Policy
 from hostler.model.errors import Misuse, SpawnFailed
@@ -22,6 +22,7 @@ from hostler.process.markers import end_marked, new_marker
 from hostler.process.tree import KeeperFailed
 
 if TYPE_CHECKING:
+    from hostler.execution.files import LocalFiles
     from hostler.execution.warm import Warm
 
 
@@ -71,7 +72,7 @@ class LocalExecutor:
             return self._unsandboxed(command)
         return self._confined(command, policy, on_refused, self._warm)
 
-    def files(self, policy: Policy | None = None) -> Files:
+    def files(self, policy: Policy | None = None) -> "LocalFiles":
         from hostler.execution import files
 
         if policy is None:

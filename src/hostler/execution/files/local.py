@@ -16,6 +16,7 @@ from hostler.model.errors import TooLarge
 
 T = TypeVar("T")
 Call = Callable[..., Awaitable[Any]]  # `View.call`, wherever it runs
+Change = Callable[[bytes], bytes]
 
 MAX_READ = 512 << 20
 MAX_OFFSET = 2**63 - 1
@@ -36,13 +37,17 @@ class LocalFiles:
         self._call = call
 
     async def read(self, path: str, *, follow: bool = True) -> bytes:
+        return b"".join(await self.read_converted(path, bytes, MAX_READ + 1, follow=follow))
+
+    async def read_converted(self, path: str, change: Change, step: int, *, follow: bool = True) -> list[bytes]:
+        """What `change` makes of each `step` bytes. To hold the file itself too would take nearly twice as long."""
         descriptor = await self._call("open", path, False, follow)
         try:
             size = os.fstat(descriptor).st_size
             # A file may hold more than its size says, as those in /proc do.
             for room in (size, ON_THE_LOOP - 1, MAX_READ) if size <= MAX_READ else ():
-                if room >= size and len(data := await _move(room, _read, descriptor, 0, room + 1)) <= room:
-                    return data
+                if room >= size and (blocks := await _move(room, _read_all, descriptor, room, change, step)):
+                    return blocks
         finally:
             os.close(descriptor)
         raise TooLarge(f"{path} is larger than {MAX_READ >> 20} MiB. Open it, and read it in blocks.")
@@ -140,6 +145,17 @@ def _read(descriptor: int, offset: int, size: int) -> bytes:
         parts.append(part)
         offset, size = offset + len(part), size - len(part)
     return b"".join(parts)
+
+
+def _read_all(descriptor: int, room: int, change: Change, step: int) -> list[bytes] | None:
+    """`None` if the file holds more than `room` bytes."""
+    blocks = []
+    for offset in range(0, room + 1, step):
+        block = _read(descriptor, offset, size := min(step, room + 1 - offset))
+        blocks.append(change(block))
+        if len(block) < size:
+            return blocks
+    return None
 
 
 def _write(descriptor: int, offset: int, data: bytes) -> None:

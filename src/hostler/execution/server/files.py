@@ -17,7 +17,7 @@ from hostler.execution.wire import to_path, to_uri
 from hostler.model.errors import InvalidState, Misuse, NotFound, TooLarge
 
 WATCH_SECONDS = 0.1
-ON_THE_LOOP = 2**20
+STEP_BYTES = 3 * 2**16  # a multiple of three, so that the steps' base64 can be joined
 
 Encoded = tuple[bytes, ...]  # a result that is already JSON, in parts that need not be joined
 
@@ -50,10 +50,9 @@ class FileCalls:
         async with self._reads:
             if self._peer.swamped:
                 await self._peer.channel.drain()
-            data = await files.read(path, follow=params.follow_symlinks is not False)
-            large = len(data) > ON_THE_LOOP
-            text = await asyncio.to_thread(pybase64.b64encode, data) if large else pybase64.b64encode(data)
-        return b'{"dataBase64":"', text, b'"}'
+            follow = params.follow_symlinks is not False
+            text = await files.read_converted(path, pybase64.b64encode, STEP_BYTES, follow=follow)
+        return b'{"dataBase64":"', *text, b'"}'
 
     async def write(self, params: wire.WriteFile) -> wire.Body:
         path = to_path(params.path)

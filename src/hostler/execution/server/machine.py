@@ -8,7 +8,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from hostler.execution import codex_policy, wire
-from hostler.execution.executor import Files
+from hostler.execution.files import LocalFiles
 from hostler.execution.layout import MASKS
 from hostler.execution.local import LocalExecutor
 from hostler.execution.policy import Access, Policy
@@ -40,7 +40,7 @@ class Machine:
             self._guarded[id(asked)] = asked, replace(asked, paths=paths)
         return self._guarded[id(asked)][1]
 
-    def files(self, sandbox: Raw) -> Files:
+    def files(self, sandbox: Raw) -> LocalFiles:
         policy = self.policy(sandbox, self.env)
         return self.executor.files(policy) if policy else self._unconfined
 
