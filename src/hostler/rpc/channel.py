@@ -15,6 +15,7 @@ class Channel(Stream, ABC):
     """Pings and pongs are heard only during `receive`."""
 
     on_pong: Callable[[int], None] | None = None  # all that was sent before that ping has arrived
+    takes_any_frame = False  # whether the peer does; if so, it is spared the joining of fragments
     _pings = 0
     _unanswered_since: float | None = None
     _owed_pong = b""

@@ -4,9 +4,8 @@ import asyncio
 import socket
 import ssl
 import struct
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import aiohttp
@@ -20,6 +19,8 @@ if TYPE_CHECKING:
 
 QUICK_ACK = getattr(socket, "TCP_QUICKACK", 0)
 FRAGMENT_BYTES = 2**22
+FINAL = 0x80
+WHOLE_TEXT = FINAL | WSMsgType.TEXT
 
 
 class WebSocket(Channel):
@@ -109,16 +110,15 @@ class Visitor(WebSocket):
         self.lost.add_done_callback(lambda _: self._decided.set())
 
     def send(self, *parts: bytes) -> None:
-        """Codex refuses a frame above 16 MiB but not a message, and aiohttp cannot send fragments."""
+        """Codex refuses a frame above 16 MiB but not a message, and aiohttp can send neither fragments nor parts."""
+        if self._frames is None or self._frames.closed or self.transport.is_closing():
+            return
         if (size := sum(map(len, parts))) <= FRAGMENT_BYTES:
-            super().send(*parts)
-        elif not self.transport.is_closing():
-            starts, count = list(accumulate(map(len, parts), initial=0)), size // FRAGMENT_BYTES
-            for start, end in pairwise(size * number // count for number in range(count + 1)):
-                flags = (end == size) << 7 | (WSMsgType.CONTINUATION if start else WSMsgType.TEXT)
-                spans = zip(parts, starts, strict=False)
-                pieces = (memoryview(part)[max(start - at, 0) : end - at] for part, at in spans if at < end)
-                self.transport.writelines([struct.pack("!BBQ", flags, 127, end - start), *filter(None, pieces)])
+            self.transport.write(b"".join((_head(WHOLE_TEXT, size), *parts)))
+        elif self.takes_any_frame:
+            self.transport.writelines((_head(WHOLE_TEXT, size), *parts))
+        else:
+            self.transport.writelines(_fragments(parts))
 
     async def opened(self) -> None:
         await self._decided.wait()
@@ -128,6 +128,23 @@ class Visitor(WebSocket):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._protocol.connection_made(transport)
+
+
+def _fragments(parts: Sequence[bytes]) -> Iterator[bytes | memoryview]:
+    pieces = [
+        memoryview(part)[at : at + FRAGMENT_BYTES] for part in parts for at in range(0, len(part), FRAGMENT_BYTES)
+    ]
+    for number, piece in enumerate(pieces, 1):
+        kind = WSMsgType.TEXT if number == 1 else WSMsgType.CONTINUATION
+        yield _head(FINAL | kind if number == len(pieces) else kind, len(piece))
+        yield piece
+
+
+def _head(flags: int, size: int) -> bytes:
+    """Of a server's frame. The size must be in its shortest form."""
+    if size < 126:
+        return struct.pack("!BB", flags, size)
+    return struct.pack("!BBH", flags, 126, size) if size < 2**16 else struct.pack("!BBQ", flags, 127, size)
 
 
 @asynccontextmanager

@@ -133,7 +133,7 @@ class Connection:
     async def _initialize(self, params: wire.Initialize) -> wire.Initialized:
         if self._session:
             raise InvalidState("`initialize` may be sent only once on a connection.")
-        self._peer.ours = params.hostler
+        self._peer.ours = self._channel.takes_any_frame = params.hostler
         self._session = self._sessions.attach(self._peer, params.resume_session_id)
         self._peer.keep_pinging()
         return wire.Initialized(self._session.id, self._machine.info)
