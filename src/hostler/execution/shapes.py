@@ -3,7 +3,10 @@
 import os
 import stat
 from enum import Enum
-from pathlib import Path
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:  # a sandbox's file helper loads this too, and pathlib would slow its start
+    from pathlib import Path
 
 COMMENT = b"# hostler keeps this place read-only for an agent, and removes this file when the agent ends.\n"
 
@@ -44,7 +47,7 @@ def shape_for(name: str) -> Shape:
     return BY_NAME.get(name) or BY_SUFFIX.get(os.path.splitext(name)[1], Shape.DIRECTORY)
 
 
-def is_standin(path: Path | str) -> bool:
+def is_standin(path: "Path | str") -> bool:
     """Whether only a stand-in is at `path`, with nothing of the user's in it."""
     try:
         status = os.stat(path := str(path))
@@ -57,19 +60,19 @@ def is_standin(path: Path | str) -> bool:
         return False
 
 
-def is_real(path: Path | str) -> bool:
+def is_real(path: "Path | str") -> bool:
     """Like `exists`, but a stand-in does not count."""
     return os.path.exists(path) and not is_standin(path)
 
 
-def holds_one_of(texts: list[bytes], path: Path | str, directory: int | None = None) -> bool:
+def holds_one_of(texts: list[bytes], path: "Path | str", directory: int | None = None) -> bool:
     try:
         return _holds(texts, path, directory, os.stat(path, dir_fd=directory))
     except OSError:
         return False
 
 
-def _holds(texts: list[bytes], path: Path | str, directory: int | None, status: os.stat_result) -> bool:
+def _holds(texts: list[bytes], path: "Path | str", directory: int | None, status: os.stat_result) -> bool:
     if not (stat.S_ISREG(status.st_mode) and status.st_size in map(len, texts)):
         return False
     file = os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=directory)

@@ -1,18 +1,20 @@
 """The file calls themselves. They block, and they also run in a sandbox, so results are plain data.
 
-Only the standard library and `shapes` can be imported here.
+Only the standard library and `shapes` can be imported here, and a helper's first call waits for each import.
 """
 
 import errno
 import os
-import shutil
 import stat
 from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
 
 from hostler.execution.shapes import NOTE, is_standin
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 SLOW = frozenset({"entries", "walk", "remove", "copy"})  # their time grows with what is on the disk
 SEARCH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -28,7 +30,7 @@ class View:
     def __init__(self, masks: Collection[int] = ()) -> None:
         self._masks = masks
 
-    def call(self, name: str, *arguments: object) -> Any:
+    def call(self, name: str, *arguments: object) -> "Any":
         """Fails only with `OSError`."""
         try:
             return getattr(self, name)(*arguments)
@@ -151,6 +153,8 @@ class View:
             if not stat.S_ISDIR(mode):
                 os.unlink(name, dir_fd=directory)
             elif recursive:
+                import shutil
+
                 shutil.rmtree(name, dir_fd=directory)
             else:
                 os.rmdir(name, dir_fd=directory)
@@ -176,7 +180,8 @@ class View:
                 raise OSError(errno.EINVAL, "A file cannot be copied onto itself", source)
             os.fchmod(new.fileno(), status.st_mode & 0o777)  # first, as the content may be a secret
             new.truncate(0)
-            shutil.copyfileobj(old, new, 1 << 20)
+            while block := old.read(1 << 20):
+                new.write(block)
 
     def _copy_directory(self, source: str, destination: str) -> None:
         if os.path.join(os.path.realpath(destination), "").startswith(os.path.join(os.path.realpath(source), "")):
