@@ -2,11 +2,13 @@
 
 import os
 import pwd
+import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Mapping
+from fnmatch import translate
+from functools import lru_cache
 
 from hostler.execution import wire
 from hostler.version import __version__
@@ -47,15 +49,17 @@ def describe(
 def child_environment(own: Mapping[str, str], policy: wire.EnvPolicy | None) -> dict[str, str]:
     if policy is None:
         return {}
-    excluded = [*policy.exclude, *(() if policy.ignore_default_excludes else SECRETS)]
+    excluded = _any_of(*policy.exclude, *(() if policy.ignore_default_excludes else SECRETS))
+    included = _any_of(*policy.include_only or ["*"])
     inherited = (name for name in own if policy.inherit == "all" or (policy.inherit == "core" and name.upper() in CORE))
-    env = {name: own[name] for name in inherited if not (excluded and _matches(name, excluded))} | policy.set
-    return {name: env[name] for name in env if _matches(name, policy.include_only)} if policy.include_only else env
+    env = {name: own[name] for name in inherited if not excluded.match(name.upper())} | policy.set
+    return {name: env[name] for name in env if included.match(name.upper())}
 
 
-def _matches(name: str, patterns: Sequence[str]) -> bool:
+@lru_cache(16)
+def _any_of(*patterns: str) -> re.Pattern[str]:
     """Only `*` and `?` are special."""
-    return any(fnmatchcase(name.upper(), pattern.upper().replace("[", "[[]")) for pattern in patterns)
+    return re.compile("|".join(translate(pattern.upper().replace("[", "[[]")) for pattern in patterns) or "(?!)")
 
 
 def _shell() -> str:
