@@ -129,7 +129,7 @@ async def test_a_message_of_many_pages_is_indexed_once(embedded, conversation, m
 
 
 async def test_a_host_keeps_no_growing_list_for_a_search_that_may_never_come(embedded, workspace, fake, monkeypatch):
-    monkeypatch.setattr("hostler.store.search.MAX_GROWN", 2)
+    monkeypatch.setattr("hostler.store.search.GROWN_KEPT", 2)
     store = embedded._link._service.core.store
     assert await found(embedded, "needle") == []
     fake.history = [lambda: [UserMessage("u", "needle")]]

@@ -15,7 +15,7 @@ from hostler.store.records import LAST_SEQ, Record
 from hostler.store.words import composed, excerpt, fold
 
 MAX_PASSAGE = 2**20  # characters
-MAX_GROWN = 1000
+GROWN_KEPT = 1000
 PER_MILLISECOND = 2**20  # a passage's id begins with its time, so the index gives the newest first without sorting
 
 Role = Literal["user", "agent", "tool"]
@@ -38,7 +38,7 @@ class SearchIndex:
         self._surveyed = False
 
     def note_growth(self, id: str) -> None:
-        if len(self.grown) >= MAX_GROWN:  # nobody searches, so the next who does can survey them
+        if len(self.grown) >= GROWN_KEPT:  # nobody searches, so the next who does can survey them
             self.grown.clear()
             self._surveyed = False
         self.grown.add(id)
