@@ -21,6 +21,7 @@ from soak.jobs import Replies
 from soak.run import Soak, end_descendants
 
 TESTS = Path(__file__).absolute().parents[1]
+CENSUS = TESTS / "soak/census"
 PACKAGES = (TESTS.parent / ".cache/agents/node_modules").resolve()
 AGENTS = ["claude"] * 7 + ["codex"] * 7 + ["opencode"]
 SECONDS_FOR_A_FAULT, SECONDS_BESIDES = 4, 300  # on a busy machine
@@ -63,7 +64,8 @@ def inside(root, options):
         home = IsolatedHome(root, model.url, [PACKAGES / ".bin"])
         evidence, home.hostler_home = home.hostler_home, root / "disk"
         home.env["HOSTLER_HOME"] = str(home.hostler_home)
-        home.env["PYTHONPATH"] = f"{Path(hostler.__file__).parents[1]}{os.pathsep}{TESTS}"
+        home.env["PYTHONPATH"] = os.pathsep.join(map(str, [Path(hostler.__file__).parents[1], TESTS, CENSUS]))
+        home.env["SOAK_CENSUS"] = str(root / "census.json")
         (home.hostler_home / "config.toml").write_text(f"idle_seconds = {IDLE_SECONDS}\n")
         storm = Storm(random, home, replies, ledgers, options.agents, PACKAGES)
         soak = Soak(random, home, storm, ledgers)

@@ -10,7 +10,8 @@ from hostler.events import RequestClosed, TurnEnded, UserMessage
 from soak.ledger import Answered, Broke, Created, Refused, Removing, Saw, Sent
 from support import check_log, of
 
-MEMORY_SLACK = 8 * 2**20  # SQLite's cache, and what the allocator keeps
+MEMORY_SLACK = 6 * 2**20  # what the allocators keep of the busiest moment
+BLOCKS_SLACK, BLOCKS_EACH = 5000, 1500  # for caches that fill up; for a module, or a conversation in memory
 
 _FULL = "No space left on device|disk is full|disk I/O error|unable to write|unable to open database|not be written"
 _KILLED = r"killed by signal 9|exit(ed with)? code (-9|137)|\(killed\)"
@@ -92,5 +93,9 @@ def grown(before, after):
         yield "The daemon died by itself."
     elif len(after.descriptors) > len(before.descriptors):
         yield f"The daemon has more descriptors: {list(Counter(after.descriptors) - Counter(before.descriptors))}"
+    elif after.conversations > after.failed:
+        yield f"The daemon holds {after.conversations} conversations, and needs only {after.failed}."
+    elif after.blocks > before.blocks + BLOCKS_SLACK + BLOCKS_EACH * (after.modules - before.modules + after.failed):
+        yield f"The daemon's heap grew from {before.blocks} to {after.blocks} blocks."
     elif after.memory > before.memory + MEMORY_SLACK:
         yield f"The daemon's memory grew from {before.memory} to {after.memory} bytes."

@@ -1,7 +1,9 @@
 """One soak: a stretch in which daemons die, two that a single daemon lives through, and the verdict."""
 
 import asyncio
+import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -15,7 +17,7 @@ import psutil
 import hostler
 from hostler.events import TurnEnded
 from soak import ledger, oracle
-from soak.faults import daemons
+from soak.faults import daemons, eventually
 from soak.jobs import prompt
 from support import PATIENCE, of, processes, stored
 
@@ -28,6 +30,10 @@ class Footprint:
     pid: int
     descriptors: list[str]
     memory: int
+    blocks: int  # of Python's heap, that are in use
+    modules: int
+    conversations: int  # in memory
+    failed: int  # agents that died in the last minute, for which their conversations stay in memory
 
 
 class Soak:
@@ -48,6 +54,9 @@ class Soak:
         after = await self._rest()
         self.rows[f"descriptors over {measured} faults"] = f"{len(before.descriptors)} -> {len(after.descriptors)}"
         self.rows[f"MiB over {measured} faults"] = f"{before.memory / 2**20:.1f} -> {after.memory / 2**20:.1f}"
+        self.rows[f"blocks over {measured} faults"] = f"{before.blocks} -> {after.blocks}"
+        self.rows["conversations in memory"] = f"{before.conversations} -> {after.conversations}"
+        self.rows["modules"] = f"{before.modules} -> {after.modules}"
         self.findings += oracle.grown(before, after)
         await self._resume(round(faults * RESUMED))
         for daemon in daemons():
@@ -73,7 +82,11 @@ class Soak:
         descriptors = [os.readlink(path) for path in Path(f"/proc/{daemon.pid}/fd").iterdir()]
         with suppress(ValueError):  # it is opened for its first line
             descriptors.remove(str(self._home.hostler_home / "daemon.log"))
-        return Footprint(daemon.pid, descriptors, daemon.memory_info().rss)
+        memory, census = daemon.memory_info().rss, Path(os.environ["SOAK_CENSUS"])
+        census.unlink(missing_ok=True)
+        daemon.send_signal(signal.SIGUSR2)
+        await eventually(census.exists, "The daemon takes no census.")
+        return Footprint(daemon.pid, descriptors, memory, **json.loads(census.read_text()))
 
     async def _resume(self, count):
         """Those whose last turn went wrong come first."""
