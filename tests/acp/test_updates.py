@@ -1,5 +1,6 @@
 """The translation between hostler's terms and ACP's."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -29,6 +30,7 @@ def test_retracted_text_is_marked_and_what_follows_is_a_new_message():
     assert "withdrew" in updates[1]["content"]["text"]
 
 
+@pytest.mark.limit("acp.translator:LIVE_OUTPUT")
 def test_the_updates_of_a_talkative_command_do_not_grow():
     translator = Translator("/w", "own", notices=False)
     translator.go_live(events.Spend())

@@ -154,6 +154,7 @@ async def test_only_the_hosts_own_close_is_a_clean_end(authentic):
         assert type(await failure(address)) is (Finished if authentic else Disconnected)
 
 
+@pytest.mark.limit("channel.dial:FRAME_LIMIT")
 async def test_an_oversized_frame_ends_the_stream():
     async def play(peer):
         await peer.accept()

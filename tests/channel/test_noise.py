@@ -138,6 +138,7 @@ def test_noise_for_a_handshake_raises_only_the_channels_error(junk):
             read(message)
 
 
+@pytest.mark.limit("channel.noise:PAYLOAD_LIMIT")
 def test_a_payload_over_the_limit_is_neither_sent_nor_read():
     assert len(HostHandshake(HOST, BINDING, greet(bytes(4096))[1]).payload) == 4096
     with pytest.raises(TooLarge):

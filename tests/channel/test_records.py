@@ -62,6 +62,7 @@ def test_a_frame_may_hold_several_records(script):
     assert (list(receiver.unread), receiver.pinged) == ([b"ab", b""], True)
 
 
+@pytest.mark.limit("channel.records:MESSAGE_LIMIT")
 def test_a_message_over_the_limit_is_refused_from_its_header(script):
     receiver, frames = script(start(MESSAGE_LIMIT + 1))
     with pytest.raises(TooLarge):

@@ -105,6 +105,7 @@ async def test_children_stop_with_their_director_all_the_way_down_and_no_path_wi
         assert f"budget of {top.id}" in refused.error.message
 
 
+@pytest.mark.limit("host.directing.family:MAX_DEPTH MAX_DESCENDANTS MAX_AT_WORK")
 async def test_a_family_has_a_limited_depth_and_size(home, parts, monkeypatch):
     monkeypatch.setattr("hostler.host.directing.family.MAX_DEPTH", 1)
     monkeypatch.setattr("hostler.host.directing.family.MAX_DESCENDANTS", 2)

@@ -129,6 +129,7 @@ async def test_offline_commands_share_a_sandbox_unless_our_client_wants_to_hear_
         ]
 
 
+@pytest.mark.limit("execution.server.limits:PROCESSES")
 async def test_finished_processes_make_room_and_running_ones_do_not(client, monkeypatch):
     monkeypatch.setattr(limits, "PROCESSES", 2)
     await client.start("a", "exec sleep 908")
@@ -151,6 +152,7 @@ async def test_a_finished_process_is_forgotten_after_a_while(stranger, monkeypat
     assert await client.code("process/read", processId="p") == -32600
 
 
+@pytest.mark.limit("execution.server.limits:REQUESTS")
 async def test_requests_in_flight_are_limited_but_terminate_always_gets_through(client, monkeypatch):
     monkeypatch.setattr(limits, "REQUESTS", 3)
     await client.start("p", "exec sleep 909")
@@ -160,6 +162,7 @@ async def test_requests_in_flight_are_limited_but_terminate_always_gets_through(
     assert [(await client.answer(read))["exited"] for read in reads] == [True] * 3
 
 
+@pytest.mark.limit("execution.server.limits:SESSIONS")
 async def test_sessions_are_limited_and_an_idle_one_gives_way(url, client, monkeypatch):
     monkeypatch.setattr(limits, "SESSIONS", 2)
     async with websocket(url) as third:
@@ -170,6 +173,7 @@ async def test_sessions_are_limited_and_an_idle_one_gives_way(url, client, monke
         await third.greet()
 
 
+@pytest.mark.limit("execution.server.limits:HANDLES")
 async def test_handles_are_limited_and_their_calls_keep_their_order(client, tmp_path):
     (tmp_path / "f").write_text("abc")
     path = (tmp_path / "f").as_uri()
@@ -184,6 +188,7 @@ async def test_handles_are_limited_and_their_calls_keep_their_order(client, tmp_
     assert await client.answer(read) == {"chunk": encoded(b"bc"), "eof": True}
 
 
+@pytest.mark.limit("execution.server.limits:STREAMS")
 async def test_streams_are_limited_and_one_that_is_cancelled_ends_in_an_error(client, monkeypatch):
     monkeypatch.setattr(limits, "STREAMS", 2)
     monkeypatch.setattr(limits, "BODY_BYTES", 4)

@@ -41,6 +41,7 @@ def patient(monkeypatch):
     monkeypatch.setattr(limits, "POLL_SECONDS", PATIENCE)
 
 
+@pytest.mark.limit("execution.server.limits:UNCONFIRMED_BYTES")
 async def test_output_that_vanished_in_a_half_open_connection_is_there_after_the_resume(
     url, monkeypatch, patient, tmp_path
 ):
@@ -167,6 +168,7 @@ async def test_a_session_that_nobody_resumes_ends_with_its_processes(url, monkey
         assert await new.code("initialize", clientName="test", resumeSessionId=old.session) == -32600
 
 
+@pytest.mark.limit("execution.server.limits:KEPT_BYTES")
 async def test_a_poll_for_output_that_was_delivered_and_dropped_says_so(client):
     output, _ = await client.run("p", f"seq {COUNT}")
     polled = await client.call("process/read", processId="p")

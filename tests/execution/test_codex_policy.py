@@ -189,6 +189,7 @@ def test_a_guard_is_refused_if_a_command_could_replace_a_link_on_the_way_to_it(t
         ours(sandbox(managed(READABLE, PROJECT, at(tmp_path / "a/b", "deny")), tmp_path))
 
 
+@pytest.mark.limit("execution.globs:MAX_MATCHES")
 def test_a_pattern_with_too_many_matches_is_refused(tmp_path):
     for number in range(globs.MAX_MATCHES + 1):
         (tmp_path / str(number)).touch()

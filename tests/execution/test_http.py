@@ -55,6 +55,7 @@ async def test_headers_and_escapes_pass_as_written_and_no_login_is_added(tmp_pat
     assert set(fields) == {f"Host: {url[7:]}", "x-b: 1", "x-b: 2", "Accept: */*", "Content-Length: 1"}
 
 
+@pytest.mark.limit("execution.http:MAX_REDIRECTS")
 async def test_a_redirect_to_another_origin_carries_no_secret_and_a_loop_ends():
     async with serving(reply()) as (there, heard):
         moved = reply("Location: /on", "Set-Cookie: a=b", status=307), reply(f"Location: {there}", status=303)

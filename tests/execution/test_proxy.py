@@ -151,6 +151,7 @@ async def test_bodies_pass_whole_both_ways():
     assert [answer.endswith(b"\r\n\r\n" + body) for answer in answers] == [True] * 3
 
 
+@pytest.mark.limit("execution.proxy:MAX_REPORTS")
 async def test_each_refused_host_is_told_once_and_a_flood_is_cut_off():
     async with running("a.test:443") as ask:
         for request in tunnel("B.test:443"), get("b.test."), tunnel("a.test:22"), get("[::1]"), get("a.test"):
@@ -161,6 +162,7 @@ async def test_each_refused_host_is_told_once_and_a_flood_is_cut_off():
     assert len(ask.refused) == proxy.MAX_REPORTS
 
 
+@pytest.mark.limit("execution.proxy:MAX_HEAD")
 async def test_a_bad_request_gets_an_answer_and_reaches_nobody():
     async with origin() as (port, requests), running(f"127.0.0.1:{port}") as ask:
         start = f"POST http://127.0.0.1:{port}/ HTTP/1.1\r\n"

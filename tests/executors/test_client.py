@@ -171,6 +171,7 @@ async def test_where_only_the_connection_can_be_slowed_a_slow_reader_blocks_no_c
             assert (await anext(events)).data
 
 
+@pytest.mark.limit("execution.remote.backlog:MEMORY_BYTES DISK_BYTES")
 @on("hostler")
 async def test_a_reader_that_falls_past_every_limit_is_told(machine, origin, monkeypatch):
     monkeypatch.setattr(backlog, "MEMORY_BYTES", 2**16)

@@ -212,6 +212,7 @@ async def test_a_running_turn_has_a_diff_and_keeps_its_files_from_a_rewind(works
     assert await changed(conversation) == {"c": "added"}
 
 
+@pytest.mark.limit("host.git.checkpoints:MAX_BYTES")
 async def test_a_checkpoint_that_cannot_be_taken_fails_no_turn_and_is_explained(embedded, work, home, monkeypatch):
     workspace = await embedded.workspace(home.workspace)
     conversation = await workspace.conversation("fake")

@@ -57,6 +57,7 @@ async def test_a_failed_check_goes_back_to_the_agent_until_it_passes(begin, mode
     assert '"birds"' in told
 
 
+@pytest.mark.limit("host.turns.verdicts:OUTPUT_CHARACTERS")
 async def test_a_check_that_keeps_failing_fails_the_turn_with_the_end_of_its_output(begin, model):
     conversation = await begin()
     model.script("First.", "Second.")

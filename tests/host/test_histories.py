@@ -33,6 +33,7 @@ async def test_subagent_updates_merge_and_only_news_is_stored(fake, conversation
     assert [(each.subagent, each.turn) for each in of(ToolEnded, await stored(conversation))] == [("s", None)]
 
 
+@pytest.mark.limit("host.history.recap:RECAP_CHARACTERS")
 async def test_a_fork_of_a_long_conversation_takes_little_memory_and_is_cut_to_fit(fake, conversation):
     turn, driver = await fake.running(conversation, "the original task")
     driver.finish("completed", *(TextDelta(str(number), f"word {number} " * 20) for number in range(60_000)))

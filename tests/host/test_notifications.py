@@ -119,6 +119,7 @@ async def test_a_passing_failure_is_tried_again_and_a_refusal_is_not(home, fake,
     assert "hunter" not in caplog.text
 
 
+@pytest.mark.limit("host.notify.outbox:BACKLOG")
 async def test_a_hung_receiver_holds_up_no_turn_and_no_other_receiver(home, fake, web, monkeypatch, caplog):
     monkeypatch.setattr(outbox, "BACKLOG", 2)
     configure(home, f'webhook = "http://{web.address}/slow"')

@@ -141,6 +141,7 @@ def test_a_program_with_no_logging_of_its_own_still_sees_warnings():
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr == f"KEY={MASK}\n"
 
 
+@pytest.mark.limit("daemon.logfile:FILE_BYTES LONGEST_RECORD")
 def test_the_daemons_log_is_private_bounded_and_followed_through_rotations(tmp_path, monkeypatch):
     monkeypatch.setattr(logfile, "FILE_BYTES", 4000)
     monkeypatch.setattr(logfile, "LONGEST_RECORD", 500)

@@ -211,6 +211,7 @@ def test_an_operation_needs_admin_unless_it_says_otherwise():
     }
 
 
+@pytest.mark.limit("daemon.sidecars:LINES_A_SECOND LINE_BYTES")
 async def test_bad_sidecars_show_in_the_status_and_the_daemon_serves_on(home):
     inner = str(home.workspace / ".git")
     configure(

@@ -22,6 +22,7 @@ from hostler.store.database import MIGRATIONS
 from hostler.testing import Say
 
 
+@pytest.mark.limit("store:PAGE_EVENTS")
 async def test_a_long_history_opens_in_pages_and_holds_up_nobody(fake, home):
     async with hostler.Host() as host:
         conversation = await (await host.workspace(home.workspace)).conversation("fake")
@@ -51,6 +52,7 @@ async def test_a_long_history_opens_in_pages_and_holds_up_nobody(fake, home):
     assert peak < 5 * 2**20  # the history is 20 MB
 
 
+@pytest.mark.limit("store:PAGE_BYTES")
 @given(st.lists(st.sampled_from([1, 1000, 400_000, 1_500_000]), min_size=1, max_size=8), st.booleans())
 def test_pages_are_bounded_and_add_up_to_the_history(sizes, newest_first):
     store = Store(None)

@@ -92,6 +92,7 @@ async def test_a_shell_runs_in_the_sandbox_without_credentials_and_outlives_its_
         await screen.rest(len(whole) + 1)
 
 
+@pytest.mark.limit("host.terminals:MAX_UNREAD_INPUT SCROLLBACK_BYTES")
 async def test_a_flood_keeps_a_bounded_scroll_back_and_yields_to_ctrl_c(host, home):
     screen = await Screen.open(host, await begin(host, home, sandbox="off"))
     async with aclosing(screen.messages(0)) as stalled:

@@ -66,6 +66,7 @@ async def test_a_flood_on_one_stream_does_not_block_the_other(trees):
     assert event.data == b"through\n"
 
 
+@pytest.mark.limit("process.events:REPLAY_BYTES")
 async def test_unread_output_is_bounded_and_the_gap_is_reported(trees):
     async with trees.shell(f"head -c {FLOOD} /dev/zero") as process:
         await process.wait()

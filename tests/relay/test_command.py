@@ -37,6 +37,7 @@ async def ended(process):
     return stderr.decode()
 
 
+@pytest.mark.limit("channel.records:FRAME_BYTES")
 async def test_it_serves_until_a_signal_and_writes_nothing(command, calling, tmp_path):
     (tmp_path / "secret").write_bytes("\ufeff\r\n open sesame \r\n\r\n".encode())
     words = ["--secret-file", "secret", "--max-streams", "1", "--max-connections", "100", "--max-frame", "256"]

@@ -45,6 +45,7 @@ async def test_a_frame_over_the_limit_is_refused_from_its_header(start):
     await host.device()
 
 
+@pytest.mark.limit("relay.limits:Limits.connections")
 async def test_a_full_relay_refuses_newcomers_and_still_answers(start):
     relay = await start(connections=2)
     host = await relay.host()
@@ -58,6 +59,7 @@ async def test_a_full_relay_refuses_newcomers_and_still_answers(start):
     await host.device()
 
 
+@pytest.mark.limit("relay.limits:Limits.streams")
 async def test_an_unanswered_device_gives_way_and_an_answered_one_does_not(start):
     relay = await start(streams=2)
     host = await relay.host()
@@ -71,6 +73,7 @@ async def test_an_unanswered_device_gives_way_and_an_answered_one_does_not(start
     await host.echoes(*first)
 
 
+@pytest.mark.limit("relay.limits:Limits.callers")
 async def test_silent_callers_cannot_keep_a_host_out(start):
     relay = await start(callers=2, handshake_seconds=600)
     async with raw(relay) as (oldest, _), raw(relay), raw(relay):
@@ -101,6 +104,7 @@ async def test_a_host_that_answers_no_ping_is_dropped_and_an_idle_one_stays(star
     assert await heard == (Kind.OPEN, 1, b"")
 
 
+@pytest.mark.limit("relay.limits:Limits.enrolments")
 async def test_unused_enrolments_make_room_and_a_connected_host_keeps_its_own(start):
     relay = await start(enrolments=2)
     host = await relay.host()
@@ -116,6 +120,7 @@ async def test_an_unused_enrolment_expires(start):
         await asyncio.sleep(0.02)
 
 
+@pytest.mark.limit("relay.limits:Limits.buffer_bytes")
 @pytest.mark.parametrize("limit", ["buffer_bytes", "total_bytes"])
 async def test_a_device_that_does_not_read_stalls_no_other_and_is_dropped(start, limit):
     relay = await start(**{"buffer_bytes": 2**40, "total_bytes": 2**40, limit: 4 * MIB})

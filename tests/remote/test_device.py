@@ -180,6 +180,7 @@ async def test_a_watch_and_a_terminal_go_on_from_where_they_were(device, home):
     assert (home.workspace / "typed").read_text() == "once\n"
 
 
+@pytest.mark.limit("client.relayed:READ_AHEAD")
 async def test_large_events_pass_a_slow_relay_and_a_slow_reader_holds_up_nobody(device, home, monkeypatch):
     (home.hostler_home / "config.toml").write_text('[agents.claude]\ncommand = ["false"]\n')
     conversation = await begin(device.local, home)

@@ -72,6 +72,7 @@ class Device:
         return json.loads(await self.stream.receive())
 
 
+@pytest.mark.limit("daemon.remote.devices:LONGEST_NAME")
 async def test_a_link_pairs_one_device_which_keeps_its_scope_until_it_is_revoked(home, remote):
     shown = hostler("pair")
     assert "running commands as you" in shown.stderr
@@ -208,6 +209,7 @@ async def test_a_policy_that_appears_cuts_a_connected_host_off_until_it_is_lifte
         await daemon.remote.stop()
 
 
+@pytest.mark.limit("daemon.remote.devices:MAX_CONNECTIONS")
 async def test_a_link_expires_and_only_a_fresh_one_changes_a_devices_scope(monkeypatch):
     store = Store(None)
     with closing(store.database):

@@ -222,6 +222,7 @@ def handshake(id):
     return ours.write(msgspec.json.encode(HELLO))
 
 
+@pytest.mark.limit("remote.switchboard:RELAY_FAULTS")
 async def test_a_bad_handshake_resets_its_stream_and_a_broken_relay_loses_the_uplink():
     async with (board := Board()).serving as serving:
         board.open(1, first := handshake(1))
@@ -249,6 +250,7 @@ async def test_a_bad_handshake_resets_its_stream_and_a_broken_relay_loses_the_up
         await until(lambda: 1 in board.closed)
 
 
+@pytest.mark.limit("remote.switchboard:MAX_UNPROVEN FAILURES_A_SECOND")
 async def test_a_crowd_of_strangers_is_bounded_and_keeps_no_device_out(monkeypatch):
     monkeypatch.setattr(switchboard, "FAILURES_A_SECOND", 2)
     crowd = range(2, 3 * switchboard.MAX_UNPROVEN)

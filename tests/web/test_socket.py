@@ -48,6 +48,7 @@ async def test_one_socket_carries_calls_in_order_beside_a_stream(site, home, mod
     assert events[-1]["text"] == "Hello there."
 
 
+@pytest.mark.limit("web.socket:TOKEN_BYTES")
 async def test_a_socket_lasts_only_as_long_as_its_token(site, home):
     with pytest.raises(WSServerHandshakeError, match="403"):
         await site.http.ws_connect(f"{site.url}/api/socket", origin="http://example.test")
@@ -119,6 +120,7 @@ async def test_a_stream_waits_for_its_reader_and_only_a_call_outlives_its_caller
     assert link.ended[1:] == [("Wait", False), ("Close", True)]
 
 
+@pytest.mark.limit("client.multiplex:MAX_CALLS")
 async def test_calls_under_way_are_bounded_and_a_cancel_makes_room():
     link, incoming, outgoing = Held(), asyncio.Queue(), asyncio.Queue()
     serving = serve(link, incoming, outgoing)
