@@ -64,6 +64,7 @@ async def test_an_agent_that_loops_is_stopped_and_one_that_gets_on_is_not(fake, 
     assert (result.status, result.error and result.error.code) == (status, "loop" if status == "stopped" else None)
 
 
+@pytest.mark.limit("host.turns.limits:LOOP_CALLS")
 async def test_background_work_that_loops_is_ended(fake, conversation):
     turn, driver = await fake.running(conversation)
     driver.finish()

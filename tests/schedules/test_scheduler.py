@@ -129,6 +129,7 @@ async def test_of_runs_that_fail_before_any_work_only_the_latest_keeps_its_conve
         assert all("Refused" in run.error.message for run in runs)
 
 
+@pytest.mark.limit("daemon.schedules.scheduler:MAX_SCHEDULES")
 async def test_only_admin_changes_a_schedule_and_no_reader_sees_its_secrets(home, monkeypatch):
     secret = "hunter2-hunter2"
     servers = {"docs": McpServer(command=("true",), env={"PLAIN": secret})}

@@ -29,6 +29,7 @@ async def log_in(site, link=None, **more):
         return (await response.json()).get("token") or response.status
 
 
+@pytest.mark.limit("daemon.tokens:MAX_BROWSERS")
 async def test_a_link_logs_one_browser_in_with_a_token_of_its_own(site, hostler):
     token = await log_in(site, site.link)
     assert await log_in(site, site.link) == 401
