@@ -132,5 +132,5 @@ def floods(path, token, too_large):
     ]
 
 
-def rpc(method, **params):
+def rpc(method, /, **params):
     return json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode() + b"\n"

@@ -1,16 +1,22 @@
-"""docs/limits.md states the figures that the source holds, and leaves none out."""
+"""docs/limits.md states the figures that the source holds, leaves none out, and has them tested."""
 
 import re
+import resource
+import subprocess
 from pathlib import Path
 from pkgutil import resolve_name
 
 import msgspec
+import pytest
+
+from capped import CAP
 
 ROOT = Path(__file__).parent.parent
 ROWS = re.findall(
     r"^\| (?!\*\*|What \|)(.*?) \| (.*?) \| (.*) \|$", (ROOT / "docs/limits.md").read_text(), re.MULTILINE
 )
 UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "days": 86_400}
+SIZE_DEPTH_OR_RATE = re.compile(r"[KMG]iB|bytes|characters|values|levels|.*a second")
 
 # Named like limits, but they bound only how a thing is done or worded, or are an agent's or the system's own.
 INTERNAL = {
@@ -40,11 +46,22 @@ def value_of(name):
     return getattr(shape(), field)
 
 
+def figures_in(limit):
+    return re.findall(r"(\d[\d,]*) ?((?:\w+ )?a second|\w*)", limit)
+
+
+def marked():
+    """A mark names a module, and then any number of its constants."""
+    for path in (ROOT / "tests").rglob("test_*.py"):
+        for arguments in re.findall(r"^@pytest\.mark\.limit\((.*?)\)$", path.read_text(), re.MULTILINE | re.DOTALL):
+            for module, constants in re.findall(r'"([\w.]+):(.*?)"', arguments):
+                yield from (f"{module}:{constant}" for constant in constants.split())
+
+
 def test_each_figure_is_that_of_its_constant():
     assert len(ROWS) > 100
     for what, limit, remark in ROWS:
-        figures = re.findall(r"(\d[\d,]*) ?(\w*)", limit)
-        stated = [int(number.replace(",", "")) * UNITS.get(unit, 1) for number, unit in figures]
+        stated = [int(number.replace(",", "")) * UNITS.get(unit, 1) for number, unit in figures_in(limit)]
         assert stated == [value_of(name) for name in names_in(remark)], what
 
 
@@ -57,3 +74,22 @@ def test_each_constant_that_is_named_as_a_limit_has_a_row():
     }
     listed = {name for _, _, remark in ROWS for name in names_in(remark)}
     assert constants - listed - INTERNAL == set(), "Give each a row in docs/limits.md."
+
+
+def test_a_test_goes_past_each_size_depth_and_rate_under_a_memory_cap():
+    units = [
+        (name, unit)
+        for _, limit, remark in ROWS
+        for name, (_, unit) in zip(names_in(remark), figures_in(limit), strict=True)
+    ]
+    needed, tested = {name for name, unit in units if SIZE_DEPTH_OR_RATE.fullmatch(unit)}, set(marked())
+    assert needed - tested == set(), "Name each in the `limit` mark of a test that goes past it."
+    assert tested - {name for name, _ in units} == set(), "These are marked, but have no row."
+
+
+@pytest.mark.limit()
+def test_the_mark_caps_a_test_and_the_programs_that_it_starts():
+    with pytest.raises(MemoryError):
+        bytearray(2 * CAP)
+    cap, _ = resource.getrlimit(resource.RLIMIT_DATA)
+    assert int(subprocess.check_output("ulimit -d", shell=True)) == cap // 1024

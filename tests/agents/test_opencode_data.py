@@ -281,7 +281,8 @@ SCHEMAS = {
 }
 
 
-@pytest.mark.parametrize("spoil", ["link", "pipe", "noise", "slow", *SCHEMAS])
+@pytest.mark.limit("agents.opencode.transcripts:MAX_BYTES")
+@pytest.mark.parametrize("spoil", ["link", "pipe", "noise", "large", "slow", *SCHEMAS])
 async def test_a_spoiled_database_changes_nothing_and_is_cleared_away(pair, spoil, monkeypatch):
     sql(pair.copy, said("ses_mine", "new", "forged") + SCHEMAS.get(spoil, ""))
     if spoil == "link":
@@ -290,6 +291,9 @@ async def test_a_spoiled_database_changes_nothing_and_is_cleared_away(pair, spoi
         os.mkfifo(f"{pair.copy}-wal")
     elif spoil == "noise":
         pair.copy.write_text("noise" * 1000)
+    elif spoil == "large":
+        sql(pair.copy, said("ses_mine", "large", "forged" * 2**18))
+        monkeypatch.setattr("hostler.agents.opencode.transcripts.MAX_BYTES", 2**20)
     elif spoil == "slow":
         sql(pair.copy, "BEGIN;" + "".join(said("ses_mine", f"m{n}", "forged") for n in range(500)) + "COMMIT")
         monkeypatch.setattr(replica, "CPU_SECONDS", -1)

@@ -18,7 +18,7 @@ from hostler.execution import Access, LocalExecutor, Policy
 from hostler.execution.executor import WalkLimits
 from hostler.execution.files import HelperEnded, LocalFiles, open_helper
 from hostler.execution.files.sandbox import _Channel
-from hostler.model.errors import TooLarge
+from hostler.model.errors import SandboxUnavailable, TooLarge
 from hostler.process import Command
 from support import until
 
@@ -293,3 +293,13 @@ async def test_odd_names_and_sizes_get_the_same_answers_in_the_sandbox_as_outsid
 
 async def test_a_file_that_holds_more_than_its_size_says_is_read_whole():
     assert await LocalFiles().read("/proc/self/cmdline") == Path("/proc/self/cmdline").read_bytes()
+
+
+@pytest.mark.limit("execution.files.sandbox:MAX_ANSWER")
+async def test_a_helper_that_answers_too_much_fails_the_call(work, monkeypatch):
+    monkeypatch.setattr("hostler.execution.files.sandbox.MAX_ANSWER", 2**14)
+    for number in range(200):
+        (work / f"{number:0200}").touch()
+    async with confined(work) as files:
+        with pytest.raises(SandboxUnavailable, match="answered with more than"):
+            await files.entries(str(work))

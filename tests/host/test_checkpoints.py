@@ -327,3 +327,13 @@ async def test_conversations_that_begin_from_one_index_each_see_a_file_that_it_a
         await conversation.rewind(0)
         assert files(home.workspace) == start
         await conversation.close()
+
+
+@pytest.mark.limit("host.git.changes:MAX_FILE_BYTES MAX_SHOWN_BYTES MAX_WHOLE_BYTES")
+async def test_a_diff_past_every_size_shows_what_fits(conversation, work):
+    files = 'for n in $(seq 70); do yes "$(seq -s, 250)" | head -c 1000000 >a$n; done; cat a1 a2 >A'
+    await work(conversation, files)
+    shown = [file.patch is not None for file in (await conversation.diff()).files]
+    assert shown == [False, *[True] * 16, *[False] * 54]
+    with pytest.raises(TooLarge, match="64 MiB"):
+        await conversation.diff(patches="whole")

@@ -315,3 +315,35 @@ async def test_no_token_names_a_target_and_converse_does_not_reach_one(box):
         send = ops.Send((await service.call(naming[1])).id, Prompt("Go"))
         with pytest.raises(hostler.NotAllowed, match="on another machine"):
             permitted(service.core, Grant("converse", (path,)), send)
+
+
+FLOOD = """
+import json, os, sys, time
+for result in {"protocolVersion": 1}, {"sessionId": "s"}:
+    print(json.dumps({"id": json.loads(input())["id"], "result": result}), flush=True)
+input()
+open("prompted", "w").close()
+while not os.path.exists("go"):
+    time.sleep(0.02)
+update = {"sessionUpdate": "agent_thought_chunk", "content": {"type": "text", "text": "a" * 2**20}}
+line = json.dumps({"method": "session/update", "params": {"sessionId": "s", "update": update}})
+while True:
+    print(line)
+"""
+
+
+@pytest.mark.limit("host.remote.deputy:MAX_UNSENT")
+async def test_an_agent_that_gets_too_far_ahead_of_a_cut_connection_is_ended(wire, box):
+    os.environ["HOSTLER_EXEC_TOKEN"] = TOKEN
+    (box.workspace / "flood.py").write_text(FLOOD)
+    command = [sys.executable, "flood.py"]
+    (box.hostler_home / "config.toml").write_text(f'[agents.flood]\nprotocol = "acp"\ncommand = {command}\n')
+    async with hostler.Host() as host:
+        conversation = await (await host.workspace(on=wire.url)).conversation("flood", sandbox="off")
+        turn = await conversation.send("Go")
+        await until((box.workspace / "prompted").exists)
+        wire.swallow()
+        (box.workspace / "go").touch()
+        await until(lambda: not processes(*command))
+        wire.cut()
+        assert "256 MiB ahead" in (await turn.result()).error.message
