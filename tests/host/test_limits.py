@@ -13,7 +13,7 @@ from hostler import Limits, testing
 from hostler.agents.signals import Spent
 from hostler.daemon.schedules import runs
 from hostler.details import Shell
-from hostler.events import Failure, Notice, Spend, ToolEnded, ToolStarted
+from hostler.events import Failure, Notice, Spend, TextDelta, ToolEnded, ToolStarted
 from hostler.model.times import timestamp
 from hostler.testing import Call, Gate, Tokens
 
@@ -62,6 +62,17 @@ async def test_an_agent_that_loops_is_stopped_and_one_that_gets_on_is_not(fake, 
     driver.finish("completed", *(signal for number in range(50) for signal in round_of(number)))
     result = await turn.result()
     assert (result.status, result.error and result.error.code) == (status, "loop" if status == "stopped" else None)
+
+
+@pytest.mark.limit("host.turns.limits:LONGEST_MESSAGE")
+async def test_a_message_without_end_is_stopped_though_as_much_text_in_several_is_not(fake, conversation):
+    turn, driver = await fake.running(conversation)
+    driver.finish("completed", *(TextDelta(f"m{number // 20}", "x" * 2**20) for number in range(40)))
+    assert (await turn.result()).status == "completed"
+    turn, driver = await fake.running(conversation)
+    driver.emit([TextDelta("m", "x" * 2**20)] * 1000)
+    result = await turn.result()
+    assert (result.status, result.error.code, len(result.text)) == ("stopped", "loop", 33 * 2**20)
 
 
 @pytest.mark.limit("host.turns.limits:LOOP_CALLS")

@@ -2,11 +2,12 @@
 
 from collections import deque
 
-from hostler.model.events import Event, Failure, Spend, ToolEnded, ToolStarted, Usage
+from hostler.model.events import Event, Failure, Spend, TextDelta, ToolEnded, ToolStarted, Usage
 from hostler.store import Record
 
 LOOP_CALLS = 50
 LOOP_VARIETY = 3
+LONGEST_MESSAGE = 2**25  # characters, which are held until the turn ends
 NOTHING = Spend()
 
 TimeLeft = tuple[float, Failure]  # seconds, and what a turn is then stopped with
@@ -46,16 +47,22 @@ def _reached(whose: str, limit: str) -> Failure:
 
 
 class LoopGuard:
-    """Sees an agent that calls its model again and again with nothing new to show for it."""
+    """Sees an agent that calls its model again and again with nothing new to show for it, or never ends a message."""
 
     def __init__(self) -> None:
         self._calls: dict[str, int] = {}
         self._results: deque[int] = deque(maxlen=LOOP_CALLS)
         self._silent_calls = 0
+        self._message, self._characters = "", 0
 
     def check(self, event: Event) -> Failure | None:
         self._silent_calls = self._silent_calls + 1 if type(event) is Usage else 0
-        if type(event) is ToolStarted:
+        if type(event) is TextDelta:
+            earlier = self._characters if event.item == self._message else 0
+            self._message, self._characters = event.item, earlier + len(event.text)
+            if self._characters > LONGEST_MESSAGE:
+                return _looping(f"wrote one message of more than {LONGEST_MESSAGE:,} characters")
+        elif type(event) is ToolStarted:
             self._calls[event.item] = hash((event.name, repr(event.detail)))
         elif type(event) is ToolEnded and event.item in self._calls:
             self._results.append(hash((self._calls.pop(event.item), event.output, event.error)))
