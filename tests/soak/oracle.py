@@ -31,7 +31,7 @@ EXPLAINED = {
     "check_failed": "The check (exited with code 1|was killed by signal 9)",
     "withdrawn": "withdrawn before it was sent",
     "closed": "closed before this prompt was sent",
-    "invalid_state": "cannot be withdrawn",
+    "invalid_state": f"cannot be withdrawn|{_FULL}|{_KILLED}",
     "turn_not_running": "as a new prompt",
 }
 EXPLAINED["command_failed"] = "|".join(EXPLAINED.values())  # the command line shows no code
