@@ -16,7 +16,7 @@ from hostler.fleet.brake import TRIES, Brake, is_limit, is_outage
 from hostler.fleet.tasks import Task, TaskResult
 from hostler.model.changes import Changes, Patches
 from hostler.model.errors import Closed, Disconnected, HostlerError, Unsupported
-from hostler.model.events import Event, Failure, RequestOpened, Spend, ToolStarted, TurnStarted
+from hostler.model.events import Event, Failure, RequestOpened, Spend, ToolStarted, TurnStarted, UserMessage
 from hostler.model.failures import failure_of
 from hostler.model.prompts import Attachment
 from hostler.model.settings import Limits, Settings
@@ -141,8 +141,12 @@ def was_cut(result: TaskResult) -> bool:
     return result.status in ("stopped", "interrupted") or never_ran or is_outage(result.error)
 
 
+def _events_of(turn: Turn) -> aclosing[AsyncGenerator[Event, None]]:
+    return aclosing(cast(AsyncGenerator[Event, None], aiter(turn)))
+
+
 class _Work:
-    """The turns of one task. `result` is how the last ended, with the sums of all."""
+    """The turns of one task, but none that a user sends. `result` is how the last ended, with the sums of all."""
 
     def __init__(self, conversation: Conversation, task: Task, plan: Plan, on_event: Callable[[Event], None]) -> None:
         self.result = replace(blank(task, plan), agent=conversation.agent, conversation=conversation.id)
@@ -150,30 +154,31 @@ class _Work:
         self._task = task
         self._plan = plan
         self._on_event = on_event
-        self._turns = 0
+        self._last_turn = 0
         self._ran_tools = False
 
     async def prompt(self) -> None:
         task, plan = self._task, self._plan
         check = task.check or plan.check
         turn = await self._conversation.send(
-            GO_ON + task.prompt if self._turns else task.prompt,
+            GO_ON + task.prompt if self._last_turn else task.prompt,
             attachments=plan.attachments,
             output=plan.output,
             check=check,
             retries=plan.retries if check else 0,
         )
         await self._follow(turn)
-        if self.result.error and self.result.error.code == "usage_limit":  # `on_usage_limit` may go on
-            await self._catch_up()
 
     async def rejoin(self, go_on: Callable[[TaskResult], bool]) -> None:
         info = await self._conversation.info()
         if info.queued and info.state == "idle":  # a host that was restarted may be holding that back
             await self._conversation.close()
             go_on = was_cut
-        await self._catch_up()
-        if not self._turns or go_on(self.result):
+        for number in range(1, info.turns + 1):
+            turn = self._conversation.turn(number, output=self._plan.output)
+            if number > self._last_turn and await self._is_own(turn):
+                await self._follow(turn)
+        if not self._last_turn or go_on(self.result):
             limits = {name: self._plan.options.get(name) or Limits() for name in ("limits", "turn_limits")}
             await self._conversation.configure(**cast(Any, limits))
             await self.prompt()
@@ -189,17 +194,28 @@ class _Work:
         plan = self._plan
         if not (plan.patches and (self._ran_tools or self.result.check or plan.setup)):
             return None, None
-        turn = 1 if self._turns == 1 and not plan.worktree else None  # without what others have changed since
+        turn = 1 if self._last_turn == 1 and not plan.worktree else None  # without what others have changed since
         changes, error = await diff_of(self._conversation, turn, "none" if plan.shared else plan.patches)
         return (None, SHARED) if changes and plan.shared else (changes, error)
 
-    async def _catch_up(self) -> None:
-        while self._turns < (await self._conversation.info()).turns:
-            await self._follow(self._conversation.turn(self._turns + 1, output=self._plan.output))
+    async def _is_own(self, turn: Turn) -> bool:
+        """Whether `prompt` has sent it, in an earlier run."""
+        if turn.number == 1:
+            return True
+        async with _events_of(turn) as stream:
+            _started, first = await anext(stream), await anext(stream)
+        return isinstance(first, UserMessage) and first.text.startswith(GO_ON)
 
-    async def _follow(self, turn: Turn) -> None:
+    async def _follow(self, turn: Turn | None) -> None:
+        """To its end, and that of each turn with which `on_usage_limit` goes on."""
+        while turn:
+            await self._add(turn)
+            if turn := await turn.sequel():
+                await self._conversation.info()  # which learns its new agent
+
+    async def _add(self, turn: Turn) -> None:
         began = None
-        async with aclosing(cast(AsyncGenerator[Event, None], aiter(turn))) as stream:
+        async with _events_of(turn) as stream:
             async for event in stream:
                 self._on_event(event)
                 if isinstance(event, TurnStarted):
@@ -208,7 +224,7 @@ class _Work:
                     self._ran_tools = True
                 elif isinstance(event, RequestOpened) and not self._plan.attended:
                     await deny_unattended(self._conversation, event.request)
-        ended, so_far, self._turns = await turn.result(), self.result, turn.number
+        ended, so_far, self._last_turn = await turn.result(), self.result, turn.number
         seconds = (datetime.fromisoformat(ended.time) - datetime.fromisoformat(began or ended.time)).total_seconds()
         self.result = replace(
             so_far,

@@ -1,0 +1,51 @@
+"""A task's conversation is open to its user, whose turns are no part of the task."""
+
+import asyncio
+import time
+
+from hostler import Task
+from hostler.fleet.attempt import Earlier, Plan, attempt, was_cut
+from hostler.testing import Gate, UsageLimit
+from support import open_host
+
+TASK = Task(id="a", prompt="Work")
+
+
+async def test_a_task_takes_up_no_turn_that_its_user_has_sent(model, home):
+    plan = Plan(agent="codex", cwd=str(home.workspace), patches=None)
+    model.script([gate := Gate(), UsageLimit(int(time.time()) + 3600)])
+    model.fallback = lambda request: "Aside." if request.prompt == "By the way" else "Done."
+
+    async with open_host() as host:
+        running = asyncio.create_task(attempt(host, TASK, plan))
+        await gate.reached()
+        conversation = await host.conversation((await host.conversations())[0].id)
+        await conversation.send("By the way")
+        gate.open()
+        cut = await running
+        assert (cut.status, cut.text) == ("failed", "")
+        assert cut.error.code == "usage_limit"
+
+        await (await conversation.send("By the way")).result()
+        finished = await attempt(host, TASK, plan, earlier=Earlier(conversation.id, was_cut))
+        assert (finished.status, finished.text, finished.usage.output_tokens) == ("completed", "Done.", 5)
+
+        await (await conversation.send("By the way")).result()
+        assert await attempt(host, TASK, plan, earlier=Earlier(conversation.id, was_cut)) == finished
+        assert (await conversation.info()).turns == 5
+
+
+async def test_a_task_is_followed_to_another_agent_past_a_turn_of_its_user(model, home):
+    plan = Plan(agent="codex", cwd=str(home.workspace), options={"on_usage_limit": "claude"}, patches=None)
+    model.script([gate := Gate(), UsageLimit(int(time.time()) + 3600)], "Done.", "Aside.")
+
+    async with open_host() as host:
+        running = asyncio.create_task(attempt(host, TASK, plan))
+        await gate.reached()
+        conversation = await host.conversation((await host.conversations())[0].id)
+        await conversation.send("By the way")
+        gate.open()
+        result = await running
+
+        assert (result.agent, result.text, result.usage.output_tokens) == ("claude", "Done.", 5)
+        assert await attempt(host, TASK, plan, earlier=Earlier(conversation.id, was_cut)) == result
