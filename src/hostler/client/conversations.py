@@ -77,10 +77,7 @@ class Turn:
         await self._link.call(ops.Withdraw(self._sent.conversation, self.number))
 
     async def _end(self) -> TurnEnded:
-        if not self._ended:
-            ended = await self._link.call(ops.Wait(self._sent.conversation, self.number))
-            assert isinstance(ended, TurnEnded)
-            self._ended = ended
+        self._ended = self._ended or await _end_of(self._link, self._sent.conversation, self.number)
         return self._ended
 
 
@@ -194,9 +191,7 @@ class Conversation:
 
     async def wait(self) -> TurnEnded:
         """Wait for the end of the last turn that was sent, by any client."""
-        ended = await self._link.call(ops.Wait(self.id))
-        assert isinstance(ended, TurnEnded)
-        return ended
+        return await _end_of(self._link, self.id)
 
     async def stop(self) -> None:
         """End the running turn and its commands. Queued prompts still run."""
@@ -256,6 +251,12 @@ class Conversation:
         """
         await self._link.call(ops.Remove(self.id, environment(), force))
         self._link.cancel(self.id)
+
+
+async def _end_of(link: Link, conversation: str, turn: int | None = None) -> TurnEnded:
+    ended = await link.call(ops.Wait(conversation, turn))
+    assert isinstance(ended, TurnEnded)
+    return ended
 
 
 async def deny_unattended(conversation: Conversation, request: str) -> None:

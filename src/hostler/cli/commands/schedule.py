@@ -5,28 +5,19 @@ from typing import Any
 
 import click
 import msgspec
+from msgspec.structs import asdict
 
 from hostler import protocol
 from hostler.cli import timetable, wording
 from hostler.cli.commands.parameters import chosen_host, json_option, schedule_argument
-from hostler.cli.commands.settings import (
-    check_options,
-    prompt_of,
-    prompt_options,
-    settings_of,
-    settings_options,
-    target_options,
-    worktree_options,
-)
+from hostler.cli.commands.settings import opening_of, opening_options
 from hostler.cli.queries import print_json
 from hostler.cli.screen import Screen, tell
 from hostler.client.blocking import Client
 from hostler.client.caller import environment
 from hostler.client.timings import timing_of
 from hostler.home import Home
-from hostler.model.prompts import check_of
 from hostler.model.schedules import ScheduleDetails
-from hostler.model.targets import target_of
 
 
 @click.group()
@@ -39,41 +30,19 @@ def schedule() -> None:
 @click.option("--timezone", metavar="ZONE", help="The zone of --cron, such as Europe/Berlin. By default, yours.")
 @click.option("--every", metavar="INTERVAL", help="Run at this interval, such as 90m, 1h30m or 2d.")
 @click.option("--name", metavar="NAME", help="What to call it. By default, its id.")
-@settings_options
-@worktree_options
-@target_options
-@prompt_options
-@check_options
+@opening_options
 @json_option
 def add(
-    prompt: str,
-    cron: str | None,
-    timezone: str | None,
-    every: str | None,
-    name: str | None,
-    attach: tuple[str, ...],
-    output_schema: str | None,
-    check: str | None,
-    retries: int,
-    cwd: str,
-    worktree: bool,
-    setup: str | None,
-    on: str | None,
-    token_file: str | None,
-    as_json: bool,
-    **given: Any,
+    cron: str | None, timezone: str | None, every: str | None, name: str | None, as_json: bool, **given: Any
 ) -> None:
     """Add a schedule, and print its name.
 
     Each run is a new conversation. A PROMPT of - is read from stdin. Files are read now, and stored with it.
     """
-    timing, target = timing_of(cron, timezone, every), target_of(on, token_file)
-    settings = settings_of(here=not target, **given)
-    message = prompt_of(prompt, attach, output_schema, check_of(check, retries))
+    timing = timing_of(cron, timezone, every)
+    create, message = opening_of(**given)
     with Client(Home()) as client:
-        added = client.call(
-            protocol.AddSchedule(cwd, message, timing, name, settings, environment(), target, worktree, setup)
-        )
+        added = client.call(protocol.AddSchedule(prompt=message, timing=timing, name=name, **asdict(create)))
     _print(added, added.name, as_json)
     tell(f"{added.when}. The first run is due {timetable.next_time(added)}.")
     _advise(added)

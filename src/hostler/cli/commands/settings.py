@@ -5,13 +5,16 @@ from typing import Any, get_args
 
 import click
 
+from hostler import protocol
 from hostler.cli import files
 from hostler.cli.commands.numbers import SECONDS, Amount, Whole
 from hostler.cli.commands.parameters import F, agent_names, agent_option, chosen_host, directory, known_agent
 from hostler.cli.prompt import read_prompt
-from hostler.model.prompts import MOST_RETRIES, Check, Prompt
+from hostler.client.caller import environment
+from hostler.model.prompts import MOST_RETRIES, Check, Prompt, check_of
 from hostler.model.sandbox import MOST_PROCESSES, SandboxRules, located
 from hostler.model.settings import Approve, Limits, Sandbox, Settings
+from hostler.model.targets import target_of
 from hostler.model.views import ConversationInfo
 
 DEFAULTS = Settings()
@@ -213,6 +216,11 @@ def check_options(command: F) -> F:
     )(command)
 
 
+def opening_options(command: F) -> F:
+    """What `opening_of` takes."""
+    return _together(settings_options, worktree_options, target_options, prompt_options, check_options)(command)
+
+
 def changes_of(now: Settings | ConversationInfo, /, **given: Any) -> dict[str, Any]:
     """The settings that were given, with the limits laid over those that hold `now`."""
     for name, prefix in ("turn_limits", "max"), ("limits", "budget"):
@@ -254,3 +262,22 @@ def prompt_of(prompt: str, attach: tuple[str, ...], output_schema: str | None, c
     schema = None if output_schema is None else files.read_object(output_schema)
     attachments = read_attachments(attach)
     return Prompt(read_prompt(prompt), attachments, output=schema, check=check)
+
+
+def opening_of(
+    prompt: str,
+    attach: tuple[str, ...],
+    output_schema: str | None,
+    check: str | None,
+    retries: int,
+    cwd: str,
+    worktree: bool,
+    setup: str | None,
+    on: str | None,
+    token_file: str | None,
+    **given: Any,
+) -> tuple[protocol.Create, Prompt]:
+    """A new conversation, and its first prompt."""
+    target = target_of(on, token_file)
+    create = protocol.Create(cwd, settings_of(here=not target, **given), environment(), target, worktree, setup)
+    return create, prompt_of(prompt, attach, output_schema, check_of(check, retries))

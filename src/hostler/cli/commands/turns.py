@@ -16,12 +16,10 @@ from hostler.cli.commands.settings import (
     changeable_options,
     changes_of,
     check_options,
+    opening_of,
+    opening_options,
     prompt_of,
     prompt_options,
-    settings_of,
-    settings_options,
-    target_options,
-    worktree_options,
 )
 from hostler.cli.queries import print_json
 from hostler.cli.screen import Screen, tell
@@ -34,7 +32,6 @@ from hostler.home import Home
 from hostler.model import events
 from hostler.model.errors import Misuse, TimedOut, TooLarge, Unsupported
 from hostler.model.prompts import Prompt, check_of
-from hostler.model.targets import target_of
 
 ATTACH_EVENTS = 1000
 LAST_LOOK_SECONDS = 10
@@ -43,37 +40,17 @@ detach_option = click.option("-d", "--detach", is_flag=True, help="Print the con
 
 
 @click.command()
-@settings_options
-@worktree_options
-@target_options
-@prompt_options
-@check_options
+@opening_options
 @detach_option
 @events_json_option
-def run(
-    prompt: str,
-    attach: tuple[str, ...],
-    output_schema: str | None,
-    check: str | None,
-    retries: int,
-    cwd: str,
-    worktree: bool,
-    setup: str | None,
-    on: str | None,
-    token_file: str | None,
-    detach: bool,
-    as_json: bool,
-    **given: Any,
-) -> int:
+def run(detach: bool, as_json: bool, **given: Any) -> int:
     """Start a conversation, and follow its first turn.
 
     A PROMPT of - is read from stdin. Ctrl-C stops the turn.
     """
-    target = target_of(on, token_file)
-    settings = settings_of(here=not target, **given)
-    message = prompt_of(prompt, attach, output_schema, check_of(check, retries))
+    create, message = opening_of(**given)
     with Client(Home()) as client:
-        info = client.call(protocol.Create(cwd, settings, environment(), target, worktree, setup))
+        info = client.call(create)
         for event in client.call(protocol.History(info.id)) if info.last_seq else ():
             if isinstance(event, events.Notice):
                 tell(event.text)
