@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from msgspec.structs import replace
 
 from hostler.agents.base import Env
+from hostler.host.directing.kin import Kin
 from hostler.host.endings import CLOSED, INTERRUPTED, WITHDRAWN, as_agent_error
 from hostler.host.history.recorder import Recorder
 from hostler.host.launcher import Launcher
@@ -53,10 +54,7 @@ class Conversation:
         self.slot = self._runner.slot
         self.queue = Queue(self._advance)
         self.on_close: Callable[[], Awaitable[object]] = asyncio.gather  # begins to end what runs beside the agent
-        # These three are for a director or a child, and `Family` sets them.
-        self.close_children: Callable[[], Awaitable[object]] = asyncio.gather  # begins at once
-        self.before_turn: Callable[[Turn], Failure | None] = lambda turn: None  # why the turn may not run
-        self.on_change: Callable[[], None] = lambda: None
+        self.kin = Kin()
 
     @property
     def state(self) -> State:
@@ -154,21 +152,22 @@ class Conversation:
     async def stop(self, number: int | None) -> None:
         running = self._runner.turn
         if running and number in (None, running.number):
-            halt, children = self._repair or self._runner.stop(running), self.close_children()
-            await asyncio.wait([halt])
+            ending, children = self.halt() or self._repair, self.kin.close_children()
+            assert ending
+            await asyncio.wait([ending])
             await children
         elif number is not None:
             self._skip([turn for turn in self.queue if turn.number == number], "stopped", WITHDRAWN)
         else:
             self._skip([turn for turn in self.queue if turn.not_before is not None], "stopped", WITHDRAWN)
             if not self._runner.turn:
-                children = self.close_children()
+                children = self.kin.close_children()
                 await self._runner.courier.stop_idle()
                 await children
 
-    def enough(self, reason: Failure) -> None:
-        if self._runner.turn and not self._repair:
-            self._runner.stop(self._runner.turn, "stopped", reason)
+    def halt(self, why: Failure | None = None, status: Status = "stopped") -> asyncio.Task[None] | None:
+        """Begin to stop the running turn, unless a repair is to end it."""
+        return self._runner.stop(self._runner.turn, status, why) if self._runner.turn and not self._repair else None
 
     def charge(self, spent: Spend) -> None:
         """With what a descendant has just spent."""
@@ -198,8 +197,8 @@ class Conversation:
     async def close(self, why: Failure | None = None) -> None:
         self._closes += 1
         self.drop_queue(why or CLOSED)
-        others, children = self.on_close(), self.close_children()
-        await self._release("stopped", why)
+        others, children = self.on_close(), self.kin.close_children()
+        await self._release(why, "stopped")
         await others
         await children
         await self.slot.tools.settle()
@@ -208,7 +207,7 @@ class Conversation:
         """Queued prompts stay in the store, for the next host."""
         self.queue.paused = True
         self._runner.woken = False
-        await self._release("interrupted", INTERRUPTED)
+        await self._release(INTERRUPTED, "interrupted")
         await self.slot.tools.settle()
         await self.files.settle()
         self._advance()
@@ -247,7 +246,7 @@ class Conversation:
     def _advance(self) -> None:
         """Called after every change: begin the next turn if it is time, and keep the idle timer true."""
         runner = self._runner
-        self.on_change()
+        self.kin.on_change()
         if not (runner.turn or self._repair or self._held):
             if turn := self.queue.pop_due():
                 self._begin(turn)
@@ -259,16 +258,16 @@ class Conversation:
         self._set_active(self, bool(occupied or any(self.queue)))
 
     def _begin(self, turn: Turn) -> None:
-        objection = self.before_turn(turn)
+        objection = self.kin.objection(turn)
         self._runner.begin(turn)
         if objection:
-            self.enough(objection)
+            self.halt(objection)
 
     def _after_turn(self, turn: Turn, error: Failure | None) -> None:
         if self.record.descendants:  # they may work on, with what is left of the turn's limits
             self.record.turn_charges += turn.tally.usage.usage
         if error:
-            self.close_children()
+            self.kin.close_children()
         if error and error.code == "usage_limit" and not self._repair:
             try:
                 notice, queued = continuation.plan(self._launcher, self.record, self.slot.caller, turn, error)
@@ -287,9 +286,8 @@ class Conversation:
             raise failure
         self._advance()
 
-    async def _release(self, status: Status, error: Failure | None) -> None:
-        turn = self._runner.turn
-        halt = turn and not self._repair and self._runner.stop(turn, status, error)
+    async def _release(self, why: Failure | None, status: Status) -> None:
+        halt = self.halt(why, status)
         if agent := self.slot.live:
             agent.begin_end()
         await (asyncio.wait([halt]) if halt else self.slot.release())

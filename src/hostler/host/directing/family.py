@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from hostler.host.conversation import Conversation
 from hostler.host.directing import ceiling
+from hostler.host.directing.kin import Kin
 from hostler.host.endings import WITH_PARENT
 from hostler.host.launcher import Launcher
 from hostler.host.turns import limits
@@ -40,9 +41,12 @@ class Family:
 
     def join(self, conversation: Conversation) -> None:
         conversation.journal.on_commit.append(partial(self._pass_up, conversation))
-        conversation.on_change = partial(self._charge, conversation)
-        conversation.before_turn = partial(self._objection, conversation)
-        conversation.close_children = conversation.slot.on_crash = partial(self._close_below, conversation)
+        conversation.kin = Kin(
+            on_change=partial(self._charge, conversation),
+            objection=partial(self._objection, conversation),
+            close_children=partial(self._close_below, conversation),
+        )
+        conversation.slot.on_crash = conversation.kin.close_children
 
     def above(self, record: Record) -> list[Conversation]:
         """Its parent, that one's parent, and so on."""
@@ -159,7 +163,7 @@ class Family:
         conversation.save()
         for each in (*reversed(line), conversation):
             if reached := _limit_of(each):
-                each.enough(reached)
+                each.halt(reached)
                 self._close_below(each, _because_of(each, reached))
                 return
 
