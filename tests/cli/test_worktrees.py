@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -84,3 +85,18 @@ def test_a_token_for_a_repository_covers_its_worktrees_but_cannot_merge(cli, hom
             call(ops.Merge(name))
     with holding(theirs), pytest.raises(hostler.NotAllowed):
         call(ops.Archive(name))
+
+
+def test_several_are_removed_together_or_none_is(cli, home):
+    call(ops.DaemonStatus(stay=True))
+    plain, clean, dirty = (call(ops.Create(str(home.workspace), worktree=own)) for own in (False, True, True))
+    heir = call(ops.Create(clean.cwd, worktree=True))
+    Path(dirty.cwd, "made.txt").write_text("")
+
+    refusal = cli("rm", plain.id, "nobody", clean.id, dirty.id, code=1).stderr
+    assert all(word in refusal for word in ("'nobody'", f"first: {heir.id}", f"{dirty.id} has work", "made.txt"))
+    assert len(call(ops.ListConversations())) == 4
+
+    said = cli("rm", clean.id, plain.id, heir.id, plain.id[:5]).stderr
+    assert said.splitlines() == [f"Removed {each.id}." for each in (heir, clean, plain)]
+    assert [each.id for each in call(ops.ListConversations())] == [dirty.id]

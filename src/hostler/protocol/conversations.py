@@ -162,6 +162,15 @@ class Remove(Operation[None], frozen=True, tag="conversation.remove"):
     force: bool = False
 
 
+class PlanRemoval(Operation[list[str]], frozen=True, tag="conversation.plan_removal"):
+    """Their ids, in an order in which they can be removed. If any cannot, the error names each. It changes nothing."""
+
+    repeat = "harmless"
+    conversations: tuple[str, ...]
+    environment: Environment = None
+    force: bool = False
+
+
 class Search(Operation[list[Hit]], frozen=True, tag="conversation.search"):
     """The messages, in all conversations, that hold each word of `query`. Newest first."""
 

@@ -11,7 +11,14 @@ from hostler import protocol
 from hostler.cli import queries, wording
 from hostler.cli.cells import clip
 from hostler.cli.commands.numbers import Whole
-from hostler.cli.commands.parameters import RECENT, chosen_host, conversation_argument, events_json_option, json_option
+from hostler.cli.commands.parameters import (
+    RECENT,
+    chosen_host,
+    conversation_argument,
+    conversation_ids,
+    events_json_option,
+    json_option,
+)
 from hostler.cli.screen import Cell, Screen, Style, tell
 from hostler.cli.text import one_line
 from hostler.cli.transcript import Transcript
@@ -172,17 +179,22 @@ def close(conversation: str) -> None:
 
 
 @click.command()
-@conversation_argument
-@click.option("-f", "--force", is_flag=True, help="Delete its worktree even if that has unmerged work.")
-def rm(conversation: str, force: bool) -> None:
-    """Stop a conversation and delete its history.
+@click.argument("conversations", metavar="ID...", nargs=-1, required=True, shell_complete=conversation_ids)
+@click.option("-f", "--force", is_flag=True, help="Delete a worktree even if it has unmerged work.")
+def rm(conversations: tuple[str, ...], force: bool) -> None:
+    """Stop conversations and delete their history.
 
-    The files in its workspace stay. A worktree is deleted with its branch, unless it has unmerged work.
+    The files in a workspace stay. A worktree is deleted with its branch, unless it has unmerged work.
+    All are checked before any is removed.
     """
     with Client(Home()) as client:
-        name = client.call(protocol.Show(conversation)).id
-        client.call(protocol.Remove(name, environment(), force))
-    tell(f"Removed {name}.")
+        if len(conversations) > 1:
+            names = client.call(protocol.PlanRemoval(conversations, environment(), force))
+        else:  # which a narrower token may do too, and an older daemon
+            names = [client.call(protocol.Show(conversations[0])).id]
+        for name in names:
+            client.call(protocol.Remove(name, environment(), force))
+            tell(f"Removed {name}.")
 
 
 def _recent(archived: bool, limit: int) -> tuple[list[ConversationInfo], int]:

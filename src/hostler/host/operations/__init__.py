@@ -36,6 +36,7 @@ HANDLERS: dict[type[ops.Operation[Any]], Callable[[Core, Any], object]] = {
     ops.History: conversations.history,
     ops.Close: conversations.close,
     ops.Remove: conversations.remove,
+    ops.PlanRemoval: conversations.plan_removal,
     ops.Merge: worktrees.merge,
     ops.Diff: review.diff,
     ops.Rewind: review.rewind,

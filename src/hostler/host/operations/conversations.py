@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -18,7 +19,7 @@ from hostler.host.history.draft import drafting
 from hostler.host.operations import worktrees
 from hostler.host.operations.turns import check_turn
 from hostler.host.turns import continuation
-from hostler.model.errors import HostlerError, InvalidState, Misuse, NotAllowed
+from hostler.model.errors import HostlerError, InvalidState, Misuse, NotAllowed, from_code
 from hostler.model.events import Event, ReasoningDelta, SubagentUpdated, TextDelta, decode_event
 from hostler.model.ids import complete
 from hostler.model.settings import check_settings
@@ -205,19 +206,50 @@ async def close(core: Core, op: ops.Close) -> None:
         await core.spares.vacate(conversation.record.root)
 
 
-async def remove(core: Core, op: ops.Remove) -> None:
-    conversation = core.find(op.conversation)
-    record = conversation.record
-    others = core.store.listing
-    if adopted := [other.id for other in others.having(origin=record.id) if other.adopted]:
+async def plan_removal(core: Core, op: ops.PlanRemoval) -> list[str]:
+    """The newest first, since a conversation depends only on older ones."""
+    records: dict[str, Record] = {}
+    refusals: list[HostlerError] = []
+    for name in op.conversations:
+        try:
+            record = core.find(name).record
+            records[record.id] = record
+        except HostlerError as error:
+            refusals.append(error)
+        await asyncio.sleep(0)
+    for name, record in records.items():
+        try:
+            await _check_removal(core, record, op, along_with=records)
+        except HostlerError as error:
+            refusals.append(error if name in str(error) else from_code(error.code, f"{name}: {error}"))
+        await asyncio.sleep(0)
+    if refusals:
+        raise from_code(refusals[0].code, "\n".join([*map(str, refusals), "Nothing was removed."]))
+    return sorted(records, key=lambda name: records[name].created, reverse=True)
+
+
+async def _check_removal(
+    core: Core, record: Record, op: ops.Remove | ops.PlanRemoval, along_with: Collection[str] = ()
+) -> None:
+    def staying(others: Iterable[Record]) -> list[str]:
+        return [other.id for other in others if other.id not in along_with]
+
+    listing = core.store.listing
+    if adopted := staying(other for other in listing.having(origin=record.id) if other.adopted):
         raise InvalidState(f"Its adopted subagents run in {record.id}. Remove those first: {', '.join(adopted)}.")
-    worktree = None if record.adopted else record.worktree
-    if worktree and not op.force:
-        if heirs := [other.id for other in others.having(repository=worktree.path)]:
+    if record.worktree and not (record.adopted or op.force):
+        if heirs := staying(listing.having(repository=record.worktree.path)):
             raise InvalidState(
                 f"Other worktrees merge into that of {record.id}. Remove those first: {', '.join(heirs)}."
             )
         await worktrees.check_merged(record, op.environment)
+
+
+async def remove(core: Core, op: ops.Remove) -> None:
+    conversation = core.find(op.conversation)
+    record, others = conversation.record, core.store.listing
+    await _check_removal(core, record, op)
+    worktree = None if record.adopted else record.worktree
     archived, record.archived = record.archived, True  # so that no prompt arrives while it closes
     await conversation.close()
     await core.spares.vacate(worktree.path if worktree else record.root)
