@@ -18,7 +18,7 @@ _KILLED = r"killed by signal 9|exit(ed with)? code (-9|137)|\(killed\)"
 # Each error that a fault or a client's own doing can cause, and the words by which it must name that cause.
 EXPLAINED = {
     "agent_exited": f"{_KILLED}|{_FULL}",
-    "agent_failed": f"The connection to OpenCode broke at POST|{_FULL}",
+    "agent_failed": _FULL,
     "spawn_failed": f"{_KILLED}|{_FULL}",
     "git_failed": f"{_KILLED}|{_FULL}",
     "setup_failed": f"{_KILLED}|{_FULL}",

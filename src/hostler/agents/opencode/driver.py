@@ -15,7 +15,7 @@ from hostler.agents.opencode.history import History
 from hostler.agents.opencode.launch import USERNAME, Plan, first_start_alone, project_marker
 from hostler.agents.opencode.login import recent_models
 from hostler.agents.opencode.mirror import Mirror
-from hostler.agents.opencode.server import Broken, connect
+from hostler.agents.opencode.server import connect
 from hostler.agents.opencode.session import SessionDriver, now
 from hostler.agents.opencode.timeline import Terms
 from hostler.agents.opencode.translator import Translator
@@ -29,7 +29,6 @@ from hostler.model.times import timestamp
 
 _LISTENING = re.compile(rb"opencode server listening on (http://127\.0\.0\.1:\d+)")
 _LONGEST_TIMER = 2**31 - 1  # milliseconds
-_EXIT_SECONDS = 1  # for the news that the server has died, which says more than a broken connection
 
 
 class OpenCodeDriver(SessionDriver):
@@ -76,13 +75,6 @@ class OpenCodeDriver(SessionDriver):
                 await self.channel.run(self._server)
 
     async def start(self) -> str:
-        try:
-            return await self._bring_up()
-        except Broken:
-            await asyncio.sleep(_EXIT_SECONDS)
-            raise
-
-    async def _bring_up(self) -> str:
         settings = self.launch.settings
         async with step("OpenCode's server to listen"):
             await self._listening.wait()

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 PAGE_BYTES = 2**20
 SILENCE_SECONDS = 35  # three heartbeats
+EXIT_SECONDS = 1  # for the news that the server has died, which says more than a broken call
 
 
 class Broken(AgentFailed):
@@ -86,12 +87,14 @@ class Server:
         """The records of the global stream, as many at a time as one read brings."""
         lines = LineSplitter("OpenCode")
         timeout = aiohttp.ClientTimeout(sock_read=SILENCE_SECONDS)
-        async with self._request("GET", "/global/event", timeout=timeout) as response:
+        async with self._request("GET", "/global/event", wait=0, timeout=timeout) as response:
             async for data in response.content.iter_any():
                 yield [line[5:] for line in lines.feed(data) if line.startswith(b"data:")]
 
     @asynccontextmanager
-    async def _request(self, method: str, path: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _request(
+        self, method: str, path: str, wait: float = EXIT_SECONDS, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
             async with self._http.request(method, path, **options) as response:
                 if not response.ok:
@@ -100,6 +103,7 @@ class Server:
                     raise refusal(f"OpenCode answered {method} {path} with {response.status}: {said}")
                 yield response
         except aiohttp.ClientError as error:
+            await asyncio.sleep(wait)
             raise Broken(
                 f"The connection to OpenCode broke at {method} {path}: {error}. Send the prompt again."
             ) from None
