@@ -11,18 +11,23 @@ from support import open_host
 TASK = Task(id="a", prompt="Work")
 
 
+async def attempt_with_an_aside(host, plan, gate):
+    """The user queues a prompt while the task's first turn waits at `gate`."""
+    running = asyncio.create_task(attempt(host, TASK, plan))
+    await gate.reached()
+    conversation = await host.conversation((await host.conversations())[0].id)
+    await conversation.send("By the way")
+    gate.open()
+    return conversation, await running
+
+
 async def test_a_task_takes_up_no_turn_that_its_user_has_sent(model, home):
     plan = Plan(agent="codex", cwd=str(home.workspace), patches=None)
     model.script([gate := Gate(), UsageLimit(int(time.time()) + 3600)])
     model.fallback = lambda request: "Aside." if request.prompt == "By the way" else "Done."
 
     async with open_host() as host:
-        running = asyncio.create_task(attempt(host, TASK, plan))
-        await gate.reached()
-        conversation = await host.conversation((await host.conversations())[0].id)
-        await conversation.send("By the way")
-        gate.open()
-        cut = await running
+        conversation, cut = await attempt_with_an_aside(host, plan, gate)
         assert (cut.status, cut.text) == ("failed", "")
         assert cut.error.code == "usage_limit"
 
@@ -40,12 +45,7 @@ async def test_a_task_is_followed_to_another_agent_past_a_turn_of_its_user(model
     model.script([gate := Gate(), UsageLimit(int(time.time()) + 3600)], "Done.", "Aside.")
 
     async with open_host() as host:
-        running = asyncio.create_task(attempt(host, TASK, plan))
-        await gate.reached()
-        conversation = await host.conversation((await host.conversations())[0].id)
-        await conversation.send("By the way")
-        gate.open()
-        result = await running
+        conversation, result = await attempt_with_an_aside(host, plan, gate)
 
         assert (result.agent, result.text, result.usage.output_tokens) == ("claude", "Done.", 5)
         assert await attempt(host, TASK, plan, earlier=Earlier(conversation.id, was_cut)) == result
