@@ -4,9 +4,10 @@ import asyncio
 import time
 
 from hostler import Task
+from hostler.events import Notice
 from hostler.fleet.attempt import Earlier, Plan, attempt, was_cut
 from hostler.testing import Gate, UsageLimit
-from support import open_host
+from support import of, open_host
 
 TASK = Task(id="a", prompt="Work")
 
@@ -48,4 +49,7 @@ async def test_a_task_is_followed_to_another_agent_past_a_turn_of_its_user(model
         conversation, result = await attempt_with_an_aside(host, plan, gate)
 
         assert (result.agent, result.text, result.usage.output_tokens) == ("claude", "Done.", 5)
-        assert await attempt(host, TASK, plan, earlier=Earlier(conversation.id, was_cut)) == result
+        heard = []
+        again = await attempt(host, TASK, plan, earlier=Earlier(conversation.id, was_cut), on_event=heard.append)
+        assert again == result
+        assert [each.text for each in of(Notice, heard) if each.kind == "continuing"] == ["This goes on with claude."]

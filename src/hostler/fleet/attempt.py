@@ -210,7 +210,10 @@ class _Work:
         """To its end, and that of each turn with which `on_usage_limit` goes on."""
         while turn:
             await self._add(turn)
+            ended = await turn.result()
             if turn := await turn.sequel():
+                [continuing] = await self._conversation.history(before=ended.seq + 2, limit=1)  # part of neither turn
+                self._on_event(continuing)
                 await self._conversation.info()  # which learns its new agent
 
     async def _add(self, turn: Turn) -> None:
