@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -34,6 +36,31 @@ async def test_missing_settings_cannot_be_made_and_nothing_stays(workspace):
     script = f"for name in {names}; do mkdir -p $(dirname $name); echo x > $name && echo $name; done"
     assert await run(policy_for(workspace), script, cwd=workspace) == ""
     assert sorted(workspace.rglob("*")) == before
+
+
+ON_A_FULL_DISK = """
+import os, sys
+from pathlib import Path
+from hostler.execution import Access, Policy, standins
+
+disk = Path(sys.argv[1])
+(disk / "filler").write_bytes(bytes(2**16))
+for name in ".claude", "commondir":
+    try:
+        with standins.held(Policy({disk: Access.WRITE, disk / name: Access.READ}), None):
+            print("unguarded")
+    except Exception as error:
+        print(error.code, error, os.listdir(disk))
+"""
+
+
+def test_a_full_disk_fails_the_start_since_the_tree_could_make_room_and_then_the_path(tmp_path):
+    small = ["bwrap", "--dev-bind", "/", "/", "--size", str(2**16), "--tmpfs", tmp_path]
+    said = subprocess.check_output([*small, sys.executable, "-c", ON_A_FULL_DISK, tmp_path], text=True)
+    assert said.splitlines() == [
+        f"spawn_failed Cannot guard {tmp_path / name}: No space left on device. Make room, and try again. ['filler']"
+        for name in (".claude", "commondir")
+    ]
 
 
 async def test_git_works_among_standins_and_never_sees_them(workspace):

@@ -4,6 +4,7 @@ Removing a mount point detaches it in every sandbox. So each sandbox holds a sha
 uses, whoever made them, and only one who can take the lock alone removes one.
 """
 
+import errno
 import fcntl
 import os
 import time
@@ -17,6 +18,7 @@ from hostler.execution.shapes import NOTE, NOTE_TEXT, OPENCODE_NOTE_TEXT, Shape,
 from hostler.model.errors import SpawnFailed
 
 TRIES, PAUSE_SECONDS = 200, 0.001  # a remover holds its lock for two system calls
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)  # which may be over when the tree tries
 
 
 @contextmanager
@@ -76,9 +78,19 @@ def _parent_of(path: str) -> Iterator[tuple[int, str]]:
         os.close(parent)
 
 
+@contextmanager
+def _excusing(path: str, shape: Shape) -> Iterator[None]:
+    """A path that cannot be made needs no guard, unless all that is lacking is room."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _SHORTAGES and shape is not Shape.NONE:
+            raise SpawnFailed(f"Cannot guard {path}: {error.strerror}. Make room, and try again.") from error
+
+
 def _hold(path: str, shape: Shape) -> int | None:
     """A lock on what is at `path`, made if need be. `None` for a real file, or where nothing can be made."""
-    with suppress(OSError), _parent_of(path) as (parent, name):
+    with _excusing(path, shape), _parent_of(path) as (parent, name):
         for _ in range(TRIES):
             if not os.path.lexists(path):
                 if shape is Shape.NONE:
@@ -110,15 +122,24 @@ def _make(parent: int, name: str, shape: Shape) -> None:
             os.mkdir(name, dir_fd=parent)
             directory = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
             stack.callback(os.close, directory)
-            _write(directory, NOTE, OPENCODE_NOTE_TEXT if name == ".opencode" else NOTE_TEXT)
+            try:
+                _write(directory, NOTE, OPENCODE_NOTE_TEXT if name == ".opencode" else NOTE_TEXT)
+            except OSError:
+                os.rmdir(name, dir_fd=parent)  # without its note, it would be taken for the user's
+                raise
         # Root must not leave the owner of a workspace something that they cannot change.
         if os.geteuid() == 0 and (owner := os.fstat(parent)).st_uid:
             os.chown(name, owner.st_uid, owner.st_gid, dir_fd=parent, follow_symlinks=False)
 
 
 def _write(directory: int, name: str, text: bytes) -> None:
-    with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=directory), "wb") as file:
-        file.write(text)
+    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=directory)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(text)
+    except OSError:
+        os.unlink(name, dir_fd=directory)
+        raise
 
 
 def _release(path: str, lock: int) -> None:
