@@ -7,9 +7,8 @@ import re
 import shutil
 import sqlite3
 import subprocess
-from contextlib import closing, suppress
+from contextlib import closing
 
-import psutil
 import pytest
 
 import hostler
@@ -224,21 +223,6 @@ async def test_a_turn_that_waits_for_an_answer_holds_no_spare_back_for_long(benc
 
     await bench.spare()
     assert (await bench.converse("codex"))[0] and bench.service.core.find(id).state == "waiting"
-
-
-async def test_codex_opens_its_databases_ahead_and_changes_no_transcript(bench, home, model):
-    def transcripts():
-        return {path: path.read_bytes() for path in home.home.glob(".codex/sessions/**/*.jsonl")}
-
-    def is_warm():
-        with suppress(psutil.Error):
-            return any("thread_history" in file.path for process in processes() for file in process.open_files())
-
-    await bench.converse("codex")
-    before = transcripts()
-    await bench.spare()
-    await until(is_warm)
-    assert before and transcripts() == before and len(model.requests) == 1
 
 
 async def test_the_daemon_shows_its_spare_and_ends_it_once_the_workspace_is_left(home, model, monkeypatch):

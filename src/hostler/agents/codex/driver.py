@@ -14,7 +14,6 @@ from hostler.agents.codex.project import Project
 from hostler.agents.codex.server import Server, result
 from hostler.agents.codex.state import login_files, sandbox_paths, sessionless_paths
 from hostler.agents.codex.translator import MUTED, Translator
-from hostler.agents.codex.warmup import warming_up
 from hostler.agents.damage import rpc_message
 from hostler.agents.signals import Emit, Remembered
 from hostler.execution.policy import Access
@@ -113,8 +112,7 @@ class CodexDriver(Driver):
         if self.launch.sessionless:
             return ""
         if not self.wanted.is_set():
-            async with warming_up(self._server, self._cwd):
-                await self.until_wanted()  # a new thread sends OpenAI a request at once, to warm the connection
+            await self.until_wanted()  # a new thread sends OpenAI a request at once, to warm the connection
         async with step("Codex to open the session"):
             opened = await self._open_thread()
             self._translator.thread = opened.thread.id
