@@ -1,6 +1,5 @@
 """What an agent took for granted at its start, in a form that compares equal for as long as it is still so."""
 
-import asyncio
 import os
 import stat
 import time
@@ -29,12 +28,11 @@ def of_recipe(recipe: Recipe) -> object:
 
 
 async def on_disk(recipe: Recipe, inputs: Inputs) -> object:
-    """Raises `TooLarge` or `GitFailed` where that cannot be told."""
+    """Raises `TooLarge` or `GitFailed` where that cannot be told. It waits for git alone: a thread would cost more."""
     cwd, env, program = recipe.launch.cwd, recipe.launch.env, recipe.program.argv[0]
     programs = Path(program), Path(recipe.profile.agent.unwrapped(program))
-    files = asyncio.to_thread(_stamps, [*programs, *recipe.login.paths, *inputs.files])
-    found = await asyncio.gather(files, *([_git_status(cwd, env)] if inputs.git_status else []))
-    return found, os.path.realpath(cwd), _today(env)
+    status = await _git_status(cwd, env) if inputs.git_status else None
+    return status, _stamps([*programs, *recipe.login.paths, *inputs.files]), os.path.realpath(cwd), _today(env)
 
 
 def _stamps(paths: Iterable[Path]) -> dict[str, object]:

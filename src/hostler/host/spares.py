@@ -69,14 +69,20 @@ class Spare:
     async def is_current(self, launcher: Launcher, record: Record, caller: Env | None) -> bool:
         """Whether an agent that started now would be the same."""
 
+        async def has_same_files() -> bool:
+            return await premises.on_disk(self.agent.recipe, self._inputs) == self._on_disk
+
         async def has_same_recipe() -> bool:
-            await asyncio.sleep(0)  # so that git works meanwhile
             same = premises.of_recipe(launcher.bind(record, caller)) == premises.of_recipe(self.agent.recipe)
             return same and await self.agent.is_confined()
 
-        looks = premises.on_disk(self.agent.recipe, self._inputs), has_same_recipe()
-        on_disk, same = await asyncio.gather(*looks, return_exceptions=True)  # a start of its own will name the fault
-        return on_disk == self._on_disk and same is True and not self.agent.error
+        with suppress(Exception):  # a start of its own will name the fault
+            if self._inputs.git_status:  # git works meanwhile
+                same = await asyncio.gather(has_same_files(), has_same_recipe(), return_exceptions=True) == [True, True]
+            else:  # in one go, or the turn's checkpoint would get in between
+                same = await has_same_files() and await has_same_recipe()
+            return same and not self.agent.error
+        return False
 
     def hand_to(self, owner: Owner) -> Handle:
         self.expiry.cancel()
