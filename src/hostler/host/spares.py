@@ -78,7 +78,8 @@ class Spare:
 
         with suppress(Exception):  # a start of its own will name the fault
             if self._inputs.git_status:  # git works meanwhile
-                same = await asyncio.gather(has_same_files(), has_same_recipe(), return_exceptions=True) == [True, True]
+                verdicts = await asyncio.gather(has_same_files(), has_same_recipe(), return_exceptions=True)
+                same = all(verdict is True for verdict in verdicts)
             else:  # in one go, or the turn's checkpoint would get in between
                 same = await has_same_files() and await has_same_recipe()
             return same and not self.agent.error
