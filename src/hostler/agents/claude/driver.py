@@ -29,8 +29,7 @@ class ClaudeDriver(Driver):
         self._session = launch.session or str(uuid.uuid4())
         self._settings = launch.settings
         self._todo_directory = state.todo_directory(launch.env, self._session)
-        self._has_past = bool(launch.session or launch.fork)
-        self._translator = Translator(self._saved_todos(), partial(read_inside, launch.cwd), has_past=self._has_past)
+        self._translator = Translator(self._saved_todos(), partial(read_inside, launch.cwd))
         self._runs = self._translator.runs
         self._calls = Calls[frames.Response | SessionLost]()
         self._latest_call = ""
@@ -79,8 +78,7 @@ class ClaudeDriver(Driver):
             self._greeting = await self._call("initialize", **fields)
         if self.launch.sessionless:
             return ""
-        if self._has_past:  # the first answer takes Claude Code several milliseconds
-            self.write(_ASK_COST)
+        self.write(_ASK_COST)
         if self._settings.mcp_servers:
             await self._add_mcp_servers()
         if not trusted and (names := workspace.left_out(cwd)):

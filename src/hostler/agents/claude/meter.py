@@ -8,14 +8,14 @@ from hostler.model.events import Spend
 
 
 class Meter:
-    def __init__(self, has_past: bool) -> None:
+    def __init__(self) -> None:
         self.chosen_model = ""
         self._model = ""  # the one that answered last
         self._call = Spend()  # the latest model call
         self._opening = Tokens()
         self._reported = Spend()  # since the last result
         self._windows: dict[str, int | None] = {}
-        self._paid = None if has_past else 0.0  # the session's cost, as far as it is accounted for
+        self._paid: float | None = None  # the session's cost, as far as it is accounted for
 
     def begin_call(self, message: Message) -> None:
         self._model, self._opening = message.model, message.usage or Tokens()

@@ -29,13 +29,11 @@ Output = list[Signal] | bytes | frames.Response | SessionLost
 
 
 class Translator:
-    def __init__(
-        self, todos: Iterable[tools.Todo] = (), read: tools.ReadFile = lambda path: None, *, has_past: bool = True
-    ) -> None:
+    def __init__(self, todos: Iterable[tools.Todo] = (), read: tools.ReadFile = lambda path: None) -> None:
         """`todos` is a resumed session's list, and `read` gives a file that an edit asks to change."""
         self._read = read
         self._open: dict[str, frames.CanUseTool] = {}
-        self._meter = Meter(has_past)
+        self._meter = Meter()
         self._calls = tools.ToolCalls(todos)
         self._subagents: dict[str, Subagent] = {}
         self.runs = Runs()
