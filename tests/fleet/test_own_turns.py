@@ -41,6 +41,19 @@ async def test_a_task_takes_up_no_turn_that_its_user_has_sent(model, home):
         assert (await conversation.info()).turns == 5
 
 
+async def test_a_task_that_is_rejoined_leaves_its_users_turn_running(model, home):
+    plan = Plan(agent="codex", cwd=str(home.workspace), patches=None)
+    model.script("Done.", [gate := Gate(), "Aside."])
+
+    async with open_host() as host:
+        result = await attempt(host, TASK, plan)
+        aside = await (await host.conversation(result.conversation)).send("By the way")
+        await gate.reached()
+        assert await attempt(host, TASK, plan, earlier=Earlier(result.conversation, was_cut)) == result
+        gate.open()
+        assert (await aside.result()).text == "Aside."
+
+
 async def test_a_task_is_followed_to_another_agent_past_a_turn_of_its_user(model, home):
     plan = Plan(agent="codex", cwd=str(home.workspace), options={"on_usage_limit": "claude"}, patches=None)
     model.script([gate := Gate(), UsageLimit(int(time.time()) + 3600)], "Done.", "Aside.")

@@ -103,14 +103,16 @@ async def attempt(
             conversation = await host.conversation(earlier.conversation, tools=plan.options.get("tools") or ())
         else:
             conversation = begun or await begin(host, task, plan)
-        work = _Work(conversation, task, plan, on_event)
+        work, is_in_use = _Work(conversation, task, plan, on_event), False
         try:
             on_begin(conversation)
             await (work.rejoin(earlier.go_on) if earlier else work.prompt())
             await work.outlast_limits(brake or Brake())
+            is_in_use = await _has_a_prompt_open(conversation)  # its user's, as the task's have all ended
         finally:
-            with suppress(HostlerError):
-                await conversation.close()
+            if not is_in_use:
+                with suppress(HostlerError):
+                    await conversation.close()
         diff, diff_error = await work.diff()
         return replace(work.result, agent=conversation.agent, diff=diff, diff_error=diff_error)
     except HostlerError as error:
@@ -143,6 +145,14 @@ def was_cut(result: TaskResult) -> bool:
 
 def _events_of(turn: Turn) -> aclosing[AsyncGenerator[Event, None]]:
     return aclosing(cast(AsyncGenerator[Event, None], aiter(turn)))
+
+
+async def _has_a_prompt_open(conversation: Conversation) -> bool:
+    info = await conversation.info()
+    if info.queued or info.state == "idle":
+        return bool(info.queued)
+    async with _events_of(conversation.turn(info.turns)) as stream:
+        return cast(TurnStarted, await anext(stream)).origin == "user"
 
 
 class _Work:
