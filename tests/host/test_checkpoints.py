@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 import hostler
 from clock import until
-from hostler import events
+from hostler import events, testing
 from hostler.agents.catalog import workspace_settings
 from hostler.host.git import changes, checkpoints
 from hostler.host.history import rewinds
 from hostler.model.details import Shell
 from hostler.model.errors import Closed, GitFailed, InvalidState, NotFound, TooLarge, Unsupported
 from hostler.store.records import Rewinding, StoredTurn
-from support import among, check_log, of, stored
+from support import among, check_log, of, open_host, stored
 
 FILE_CLOCK_TICK = 0.011
 TOOL = (events.ToolStarted("t", "shell", Shell("true")), events.ToolEnded("t", "completed", ""))
@@ -93,6 +93,18 @@ async def test_checkpoints_leave_no_trace_in_the_users_git_and_outlast_its_gc(co
 
     await conversation.remove()
     assert list((home.hostler_home / "checkpoints").iterdir()) == []
+
+
+async def test_what_the_user_deleted_before_a_sandbox_started_is_in_no_turn(model, home):
+    sh(home.workspace, "echo 1 >a; echo 1 >b; git add .; git commit -qm files")
+    model.script("Hello.", testing.Shell("echo 2 >a"), "Done.")
+    async with open_host() as host:
+        conversation = await (await host.workspace(home.workspace)).conversation("codex", approve="auto")
+        await (await conversation.send("Greet")).result()
+        await conversation.close()
+        sh(home.workspace, "rm b")
+        await (await conversation.send("Edit")).result()
+        assert await changed(conversation, 2) == {"a": "modified"}
 
 
 async def test_a_rewind_spares_ignored_files_nested_repositories_and_all_behind_a_link(conversation, work, home):

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -32,7 +31,7 @@ class Checkpointer:
         if self._active and not self._files.ledger.turns:
             self._before_prompt = self._files.queue(partial(self._take_baseline, turn.number))
         elif self._active:
-            self._opening = partial(self._open, turn.number, time.time_ns())
+            self._opening = partial(self._open, turn)
             # A sandbox starts on one core, and the agent in it then wants them all.
             delay = GRACE_SECONDS if self._files.has_agent else 0
             self._timer = asyncio.get_running_loop().call_later(delay, self._opening)
@@ -72,13 +71,15 @@ class Checkpointer:
         self._files.ledger = Ledger({0: Span(taken, taken), number: Span(taken)}, taken)
         self._files.save_ledger()
 
-    def _open(self, number: int, began: int) -> None:
+    def _open(self, turn: Turn) -> None:
         """What the user has changed since the last turn. The agent may be at work, so later changes are left out."""
-        files = self._files
+        files, number = self._files, turn.number
 
         async def take(git: Git) -> Checkpoint:
             latest = files.usable(files.ledger.latest, number)
-            tree = await checkpoints.as_before(git, latest.tree, await files.present(git), began)
+            tree = await files.present(git)
+            if turn.prompted_ns:  # not the turn's start: a sandbox's stand-ins would make an older deletion look new
+                tree = await checkpoints.as_before(git, latest.tree, tree, turn.prompted_ns)
             await files.keep(git, tree)
             return Checkpoint(tree, latest.head)
 

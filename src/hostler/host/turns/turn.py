@@ -1,6 +1,7 @@
 """A turn, from the queue to its end."""
 
 import asyncio
+import time
 from enum import Enum, auto
 
 from hostler.agents.signals import Finished, Signal, Spent
@@ -37,6 +38,7 @@ class Turn:
         self.agent_finished = asyncio.Event()
         self.new_session: str | None = None  # becomes the conversation's once the agent shows work in it
         self.recovered_from: str | None = None  # when it began, if it was read back from the store
+        self.prompted_ns: int | None = None  # when the agent got the prompt, by the clock of files
         self._running_since: float | None = None
 
     @property
@@ -47,7 +49,7 @@ class Turn:
     def run(self) -> None:
         self.phase = Phase.RUNNING
         if self._running_since is None:
-            self._running_since = asyncio.get_running_loop().time()
+            self._running_since, self.prompted_ns = asyncio.get_running_loop().time(), time.time_ns()
 
     async def wind_down(self, agent: Handle | None) -> None:
         """Ask the agent to stop, and wait until it has and no command of this turn is left."""
