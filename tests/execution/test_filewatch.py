@@ -70,6 +70,12 @@ async def test_a_file_is_followed_however_it_is_made_replaced_linked_or_removed(
             draft.replace(target)
             await reads(text)
 
+        (tmp_path / "new/b").mkdir(parents=True)
+        (tmp_path / "new/b/login").write_text("swapped further up")
+        (tmp_path / "a").rename(tmp_path / "old")
+        (tmp_path / "new").rename(tmp_path / "a")
+        await reads("swapped further up")
+
         login.parent.rename(tmp_path / "moved")
         await reads(None)
 

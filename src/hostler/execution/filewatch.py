@@ -15,12 +15,13 @@ from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from hostler.execution.layout import follow
+from hostler.execution.layout import follow, parents
 
 SETTLE_SECONDS = 0.1  # a program that saves in place first empties the file
 UNWATCHED_SECONDS = 1  # between looks while the kernel refuses, as when an editor has used up the user's watches
 
-_Place = tuple[str, str]  # a directory and a name in it, or a file and ""
+_Place = tuple[str, str]  # a directory and a name in it, a file and "", or a directory and _ITS_MOVE
+_ITS_MOVE = "/"
 _Watch = Callable[[str, str, asyncio.Event], AbstractContextManager[None]]
 
 
@@ -53,13 +54,14 @@ async def on_changes(
 
 
 def _places(paths: Collection[Path]) -> list[_Place]:
-    """Each name on which a path depends, in the nearest directory that exists, and then the file itself."""
+    """Each name on which a path depends, in the nearest directory that exists; all above; and the file itself."""
     places = []
     for route in map(follow, paths):
         for path in *route.links, route.real:
             while not os.path.isdir(os.path.dirname(path)):
                 path = os.path.dirname(path)
             places.append(os.path.split(path))
+            places += ((above, _ITS_MOVE) for above in parents(os.path.dirname(path)) if os.access(above, os.R_OK))
         if os.path.isfile(route.real):
             places.append((route.real, ""))
     return places
@@ -87,7 +89,7 @@ if sys.platform == "linux":
             if self._descriptor is None:
                 self._descriptor = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
                 asyncio.get_running_loop().add_reader(self._descriptor, self._read, self._descriptor)
-            mask = _MASK_ADD | (_OF_A_DIRECTORY if name else _OF_A_FILE)
+            mask = _MASK_ADD | {"": _OF_A_FILE, _ITS_MOVE: _MOVE_SELF}.get(name, _OF_A_DIRECTORY)
             number = _checked(_libc.inotify_add_watch(self._descriptor, os.fsencode(path), mask))
             (waiting := self._waiting.setdefault(number, [])).append(waiter := (os.fsencode(name), changed))
             try:
@@ -143,6 +145,7 @@ else:
         """It does not say which name in a directory has changed, so any counts."""
         loop = asyncio.get_running_loop()
         notes = select.KQ_NOTE_WRITE | select.KQ_NOTE_ATTRIB | select.KQ_NOTE_DELETE | select.KQ_NOTE_RENAME
+        notes = select.KQ_NOTE_RENAME if name == _ITS_MOVE else notes
 
         def report() -> None:
             loop.remove_reader(queue.fileno())

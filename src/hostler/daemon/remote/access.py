@@ -69,7 +69,7 @@ class RemoteAccess:
             self._show("connecting")
         else:
             self._show(self.status.state, self.status.reason)
-        if self._switch.on and not self._policy_watch:
+        if self._switch.on and (not self._policy_watch or self._policy_watch.done()):
             self._policy_watch = asyncio.create_task(on_changes([*map(Path, policy_files())], self._obey))
 
     async def _obey(self) -> None:
