@@ -347,6 +347,17 @@ async def test_a_fork_works_in_its_own_worktree_with_the_files_of_its_turn(begin
     assert (repo / "where.txt").read_text() == f"{there}\n"
 
 
+async def test_a_fork_of_one_at_work_has_the_files_of_the_last_turn_that_ran(begin, model):
+    conversation, own = await begin("codex")
+    model.script(Shell("echo 1 > new.txt"), "One", Shell("echo 2 > new.txt"), [gate := Gate(), "Two"])
+    await play(conversation, "First")
+    await conversation.send("Second")
+    await gate.reached()
+    await (await conversation.send("Never mind")).withdraw()
+    there = Path((await (await conversation.fork()).info()).cwd)
+    assert [(place / "new.txt").read_text() for place in (there, own)] == ["1\n", "2\n"]
+
+
 async def test_archiving_keeps_the_work_and_removing_refuses_to_lose_it(begin, repo, home):
     conversation, own = await begin()
     commit(own, {"kept.txt": ""}, "A commit")

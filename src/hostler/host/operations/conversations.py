@@ -139,7 +139,7 @@ async def fork(core: Core, op: ops.Fork) -> ConversationInfo:
     if source.worktree:
         is_present = op.at is None and not conversation.busy
         at = None if is_present or not turn else turn.number
-        making = worktrees.branching(core, record, conversation, at, op.environment)
+        making = worktrees.branching(core, record, conversation, at, op.environment, is_latest=op.at is None)
     with core.family.admitting(record):
         async with making as draft:
             numbers = await draft.copy(source, (turn and turn.ended) or 0)
