@@ -95,6 +95,8 @@ def grown(before, after):
         yield "The daemon died by itself."
     elif len(after.descriptors) > len(before.descriptors):
         yield f"The daemon has more descriptors: {list(Counter(after.descriptors) - Counter(before.descriptors))}"
+    elif after.active:
+        yield f"The daemon is still busy with {after.active}."
     elif after.conversations > after.failed:
         yield f"The daemon holds {after.conversations} conversations, and needs only {after.failed}."
     elif after.blocks > before.blocks + BLOCKS_SLACK + BLOCKS_EACH * more:

@@ -33,6 +33,7 @@ class Footprint:
     blocks: int  # of Python's heap, that are in use
     modules: int
     conversations: int  # in memory
+    active: list[str]  # those that keep the daemon from resting
     failed: int  # agents that died in the last minute, for which their conversations stay in memory
 
 

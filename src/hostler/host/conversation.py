@@ -303,8 +303,16 @@ class Conversation:
 
     async def _mend(self, error: HostlerError) -> None:
         await self.slot.release(polite=False)
-        [stored] = self._store.find(self.record.id)
-        self.record.usage, self.record.grants, self.record.turns = stored.usage, stored.grants, stored.turns
+        while True:
+            try:
+                return await self._recover_from(error)
+            except StoreFailed:  # it cannot even be read
+                self._repair, self._runner.deaf = self._repair or asyncio.current_task(), True
+                await asyncio.sleep(STORE_RETRY_SECONDS)
+
+    async def _recover_from(self, error: HostlerError) -> None:
+        for stored in self._store.find(self.record.id):  # unless it was removed meanwhile
+            self.record.usage, self.record.grants, self.record.turns = stored.usage, stored.grants, stored.turns
         if self.journal.failures > 1:  # even the reserve is used up
             self.journal.fail_readers(error)
             await asyncio.sleep(STORE_RETRY_SECONDS)

@@ -9,6 +9,7 @@ def count(*_):
     import os
 
     from hostler.host.conversation import Conversation
+    from hostler.host.core import Core
     from hostler.process.supervisor import services
 
     gc.collect()
@@ -16,6 +17,7 @@ def count(*_):
         "blocks": sys.getallocatedblocks(),
         "modules": len(sys.modules),
         "conversations": sum(type(each) is Conversation for each in gc.get_objects()),
+        "active": [each.record.id for core in gc.get_objects() if type(core) is Core for each in core.active],
         "failed": sum(each.name.startswith("agent of") for each in services()),
     }
     with open(draft := f"{os.environ['SOAK_CENSUS']}.new", "w") as file:

@@ -251,18 +251,18 @@ async def remove(core: Core, op: ops.Remove) -> None:
     await _check_removal(core, record, op)
     worktree = None if record.adopted else record.worktree
     archived, record.archived = record.archived, True  # so that no prompt arrives while it closes
-    await conversation.close()
-    await core.spares.vacate(worktree.path if worktree else record.root)
-    if worktree:
-        await conversation.files.settle()
-        try:
+    try:
+        await conversation.close()
+        await core.spares.vacate(worktree.path if worktree else record.root)
+        if worktree:
+            await conversation.files.settle()
             if not op.force:  # it may have written more as it closed
                 await worktrees.check_merged(record, op.environment)
             await discard(worktree, op.environment)
-        except HostlerError:
-            record.archived = archived
-            core.store.save(record)
-            raise
+    except HostlerError:
+        record.archived = archived
+        conversation.save()
+        raise
     conversation.journal.commit()
     core.store.remove(record)
     core.forget(conversation)
