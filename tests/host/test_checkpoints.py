@@ -349,3 +349,33 @@ async def test_a_diff_past_every_size_shows_what_fits(conversation, work):
     assert shown == [False, *[True] * 16, *[False] * 54]
     with pytest.raises(TooLarge, match="64 MiB"):
         await conversation.diff(patches="whole")
+
+
+async def test_checkpoints_that_a_full_disk_refuses_are_told_of_and_listed_once_there_is_room(work, home, monkeypatch):
+    def fill():
+        draft.unlink(missing_ok=True)
+        draft.symlink_to("/dev/full")
+
+    async with hostler.Host() as host:
+        conversation = await (await host.workspace(home.workspace)).conversation("fake")
+        draft = home.hostler_home / "checkpoints" / conversation.id / "ledger.new"
+        draft.parent.mkdir(parents=True)
+        monkeypatch.setattr("hostler.host.files.RETRY_SECONDS", 0.01)
+        fill()
+        await work(conversation, "echo 1 >one")
+        await conversation.close()
+        [notice] = of(events.Notice, await stored(conversation))
+        assert "No space left on device" in notice.text
+        draft.unlink()
+        await until(draft.with_suffix(".json").exists)
+
+        monkeypatch.setattr("hostler.host.files.RETRY_SECONDS", 3600)
+        fill()
+        await work(conversation, "echo 2 >two")
+        draft.unlink()  # just before the host ends
+
+    async with hostler.Host() as host:
+        conversation = await host.conversation(conversation.id)
+        assert [await changed(conversation, turn) for turn in (1, 2)] == [{"one": "added"}, {"two": "added"}]
+        await conversation.rewind(1)
+        assert await changed(conversation) == {"one": "added"}

@@ -209,7 +209,7 @@ class Conversation:
         self._runner.woken = False
         await self._release(INTERRUPTED, "interrupted")
         await self.slot.tools.settle()
-        await self.files.settle()
+        await self.files.close()
         self._advance()
         self.journal.commit()
         if tasks := [task for task in (self._repair, self._runner.courier.idle_stop) if task]:

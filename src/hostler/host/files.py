@@ -20,16 +20,17 @@ from hostler.agents.catalog import expand_user
 from hostler.agents.environment import base_environment
 from hostler.execution import Access
 from hostler.execution.layout import follow
-from hostler.host.diagnostics import log
 from hostler.host.git import checkpoints
 from hostler.host.git.run import Git, find
+from hostler.host.history.recorder import Recorder
 from hostler.host.launcher import Launcher
 from hostler.host.sandbox import Sandbox
 from hostler.host.slot import Slot
-from hostler.model.errors import GitFailed, HostlerError, InvalidState, TimedOut, Unsupported
-from hostler.store import Record, Store
+from hostler.model.errors import GitFailed, HostlerError, InvalidState, StoreFailed, TimedOut, Unsupported
+from hostler.model.events import Notice
 from hostler.store.records import Checkpoint
 
+RETRY_SECONDS = 2
 MAX_SECONDS = 15
 TOO_SLOW = f"Git took more than {MAX_SECONDS} s to read the files. List large directories in .gitignore."
 
@@ -51,15 +52,16 @@ def _below(top: Path, places: Iterable[str]) -> tuple[str, ...]:
 
 
 class Files:
-    def __init__(self, launcher: Launcher, store: Store, record: Record, slot: Slot) -> None:
+    def __init__(self, launcher: Launcher, recorder: Recorder, slot: Slot) -> None:
         self._launcher = launcher
-        self._store = store
-        self._record = record
+        self._recorder = recorder
+        self._record = recorder.record
         self._slot = slot
-        self._directory = Path(launcher.home.checkpoints, record.id)
+        self._directory = Path(launcher.home.checkpoints, self._record.id)
         self._objects = self._directory / "objects"
         self._lock = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._retry: asyncio.TimerHandle | None = None  # while the disk refuses the ledger
 
     @property
     def refusal(self) -> str | None:
@@ -111,7 +113,8 @@ class Files:
         if span := self.ledger.turns.get(turn):
             return span
         raise InvalidState(
-            f"Turn {turn} has no checkpoint: it never ran, or not under hostler in this repository. Name another."
+            f"Turn {turn} has no checkpoint: it never ran, or not under hostler in this repository, or the disk was "
+            "full. Name another."
         )
 
     def usable(self, taken: Taken | None, turn: int) -> Checkpoint:
@@ -195,8 +198,16 @@ class Files:
                 self.ledger = Ledger(spans, spans[max(spans)].end or "")
                 self.save_ledger()
 
-    async def forget(self) -> None:
+    async def close(self) -> None:
+        """For good, after one more try to save what the disk has refused."""
         await self.settle()
+        if self._retry:
+            self.save_ledger()
+        if self._retry:
+            self._retry.cancel()
+
+    async def forget(self) -> None:
+        await self.close()
         async with self._lock:
             shutil.rmtree(self._directory, ignore_errors=True)
 
@@ -213,27 +224,25 @@ class Files:
         if self._record.restoring:
             try:
                 await self.restore(await self.git(), again=True)
-            except HostlerError as error:
-                log.warning("Cannot finish the rewind of %s: %s", self._record.id, error)
-                self._restored()
+            except (HostlerError, OSError) as error:
+                self._warn(f"The last rewind could not be finished. {error}")
+                with suppress(StoreFailed):  # the next commit saves the record too
+                    self._restored()
 
     def _restored(self) -> None:
         self._record.restoring = False
-        self._store.save(self._record)
+        self._recorder.store.save(self._record)
 
     async def keep(self, git: Git, tree: str) -> None:
         if not (isinstance(latest := self.ledger.latest, Checkpoint) and latest.tree == tree):
             await checkpoints.keep(git, tree, self._record.worktree.base if self._record.worktree else "HEAD")
 
     def queue(self, work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
-        """For work that nobody waits for, so its failure is only logged."""
+        """For work that nobody waits for, so it must raise nothing."""
 
         async def in_order() -> None:
             async with self._lock:
-                try:
-                    await work()
-                except (HostlerError, OSError) as error:
-                    log.warning("Cannot note a checkpoint of %s: %s", self._record.id, error)
+                await work()
 
         task = asyncio.create_task(in_order())
         self._tasks.add(task)
@@ -241,6 +250,21 @@ class Files:
         return task
 
     def save_ledger(self) -> None:
-        self._directory.mkdir(0o700, parents=True, exist_ok=True)
-        (draft := self._directory / "ledger.new").write_bytes(msgspec.json.encode(self.ledger))
-        draft.replace(self._directory / "ledger.json")
+        """Until the disk takes it, the timer keeps this conversation, and so the ledger, in memory."""
+        refused, self._retry = self._retry, None
+        if refused:
+            refused.cancel()
+        try:
+            self._directory.mkdir(0o700, parents=True, exist_ok=True)
+            (draft := self._directory / "ledger.new").write_bytes(msgspec.json.encode(self.ledger))
+            draft.replace(self._directory / "ledger.json")
+        except OSError as error:
+            self._retry = asyncio.get_running_loop().call_later(RETRY_SECONDS, self.save_ledger)
+            if not refused:
+                self._warn(
+                    f"Cannot write to {self._directory}: {error.strerror}. Mend that while this host runs, "
+                    "or the turns from here on lose their diff and rewind."
+                )
+
+    def _warn(self, text: str) -> None:
+        self._recorder.log(Notice("warning", text))

@@ -254,8 +254,8 @@ async def remove(core: Core, op: ops.Remove) -> None:
     try:
         await conversation.close()
         await core.spares.vacate(worktree.path if worktree else record.root)
+        await conversation.files.settle()
         if worktree:
-            await conversation.files.settle()
             if not op.force:  # it may have written more as it closed
                 await worktrees.check_merged(record, op.environment)
             await discard(worktree, op.environment)

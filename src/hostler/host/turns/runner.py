@@ -51,7 +51,7 @@ class Runner:
         self._lookout = Lookout(self._record)
         self.requests = Requests(self._record, recorder.log)
         self.slot = Slot(launcher, self._record, slot_of, self._on_signals, self._on_agent_end, on_change)
-        self.files = Files(launcher, recorder.store, self._record, self.slot)
+        self.files = Files(launcher, recorder, self.slot)
         self.checkpointer = Checkpointer(self.files)
         self.courier = Courier(
             launcher, recorder, self.slot, self.checkpointer, self._lookout, lambda: self.has_background_work
