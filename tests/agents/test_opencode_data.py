@@ -296,7 +296,7 @@ async def test_a_spoiled_database_changes_nothing_and_is_cleared_away(pair, spoi
         monkeypatch.setattr("hostler.agents.opencode.transcripts.MAX_BYTES", 2**20)
     elif spoil == "slow":
         sql(pair.copy, "BEGIN;" + "".join(said("ses_mine", f"m{n}", "forged") for n in range(500)) + "COMMIT")
-        monkeypatch.setattr(replica, "CPU_SECONDS", -1)
+        monkeypatch.setattr("hostler.agents.databases.CPU_SECONDS", -1)
     await pair.next_start()
     assert (pair.texts(), os.listdir(pair.replica.path.parent)) == (["mine", "other", "third"], [])
 

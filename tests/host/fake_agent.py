@@ -13,13 +13,14 @@ class FakeDriver(Driver):
         super().__init__(launch, write, emit)
         self.agent = agent
         self.running = False
+        self.lines = []
         self.prompts, self.steers, self.replies, self.aborts = [], [], [], 0
 
     def invocation(self):
-        return Invocation(args=["-c", "read code; exit $code"])
+        return Invocation(args=["-c", f"{self.agent.opening}; read code; exit $code"])
 
     def receive(self, line):
-        pass
+        self.lines.append(line)
 
     async def start(self):
         for name, work in self.agent.start_steps.items():
@@ -73,6 +74,7 @@ class FakeAgent(Agent):
 
     def reset(self):
         self.drivers = []
+        self.opening = ":"  # a command
         self.start_steps = {}
         self.on_prompt = lambda driver: asyncio.sleep(0)
         self.on_abort = self.obey

@@ -23,15 +23,18 @@ async def test_a_step_may_take_its_whole_budget(fake, conversation):
     assert ((await turn.result()).status, held.calls) == ("completed", 1)
 
 
-async def test_a_step_past_its_budget_fails_by_name_and_frees_the_process(fake, conversation):
+async def test_a_step_past_its_budget_fails_by_name_with_the_agents_words_and_frees_the_process(fake, conversation):
     held = fake.start_steps["the session"] = Held()
+    fake.opening = "echo Waiting for a lock >&2; echo said"
     with frozen_clock() as clock:
         turn = await conversation.send("go")
-        await until(lambda: held.calls)
+        await until(lambda: held.calls and fake.drivers[0].lines)
+        await clock.advance(0)
         await clock.advance(30)
         result = await turn.result()
     assert (result.status, result.error.code) == ("failed", "timed_out")
     assert "30 s for the session" in result.error.message
+    assert result.error.message.endswith("It said:\nWaiting for a lock")
     assert fake.drivers[0].prompts == []
     assert not (await conversation.info()).live
 

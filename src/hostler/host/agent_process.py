@@ -38,6 +38,7 @@ class AgentProcess(Handle):
         self.recipe = recipe
         self.forked = recipe.launch.fork is not None
         self._title = recipe.profile.agent.title
+        self._stderr = b""  # its end
         self.driver = recipe.profile.agent.driver(recipe.launch, self._write, self._emit)
         if recipe.launch.cache and recipe.launch.cache != TEMPORARY_CACHE:
             make_directory(recipe.launch.cache)
@@ -64,6 +65,8 @@ class AgentProcess(Handle):
         return any(name not in self.recipe.profile.agent.helpers for name in names)
 
     def fail(self, error: BaseException) -> None:
+        if isinstance(error, TimedOut) and self.session is None and self._stderr.strip():
+            error.args = (f"{error} It said:\n{self._stderr.decode(errors='replace').strip()}",)
         limited = self._policy and (self._policy.max_memory or self._policy.max_processes)
         if limited and isinstance(error, AgentExited | TimedOut):
             error.args = (f"{error}\n{AT_A_LIMIT}",)
@@ -100,18 +103,18 @@ class AgentProcess(Handle):
 
     async def _read(self) -> None:
         lines = LineSplitter(self._title)
-        stderr = b""
         async for event in self._process.events():
             match event:
                 case Output(_, "stdout", data):
                     for line in lines.feed(data):
                         self._receive(line)
                 case Output(_, _, data):
-                    stderr = (stderr + data)[-STDERR_TAIL:]
+                    self._stderr = (self._stderr + data)[-STDERR_TAIL:]
                 case Exited(_, code):
                     if self.session is None:
                         await asyncio.sleep(RIVAL_SECONDS)
-                    error = AgentExited(describe_exit(self._title, code, stderr, "The next prompt starts it again."))
+                    otherwise = "The next prompt starts it again."
+                    error = AgentExited(describe_exit(self._title, code, self._stderr, otherwise))
                     error.exit_code = code
                     raise error
 

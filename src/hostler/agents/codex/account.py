@@ -54,6 +54,7 @@ class Config(Struct, frozen=True):
     model_providers: dict[str, Provider] = {}
     mcp_servers: dict[str, McpServer] = {}
     cli_auth_credentials_store: str = "file"
+    sqlite_home: str | None = None
     project_root_markers: tuple[str, ...] = (".git",)
     project_doc_fallback_filenames: tuple[str, ...] = ()
     project_doc_max_bytes: int = 32 * 1024
@@ -78,6 +79,13 @@ OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORGANIZATION", "OpenAI-Project"
 
 def codex_home(env: Env) -> Path:
     return Path(env.get("CODEX_HOME") or Path(env["HOME"], ".codex"))
+
+
+def sqlite_home(env: Env, cwd: Path) -> Path:
+    """Where the user's own Codex keeps its databases."""
+    home, configured, variable = codex_home(env), _stored_config(env).sqlite_home, env.get("CODEX_SQLITE_HOME", "")
+    base, named = (home, configured) if configured else (cwd, variable.strip() or str(home))
+    return Path(env["HOME"], named[2:]) if named.startswith("~/") else base / named
 
 
 def read_config(env: Env) -> Config:

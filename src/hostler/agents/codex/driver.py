@@ -9,6 +9,7 @@ from msgspec.json import decode, encode
 
 from hostler.agents.base import Driver, Invocation, Launch, step
 from hostler.agents.codex import account, frames, options, seed, sessions
+from hostler.agents.codex.index import Index
 from hostler.agents.codex.logins import Logins
 from hostler.agents.codex.project import Project
 from hostler.agents.codex.server import Server, result
@@ -41,6 +42,7 @@ class CodexDriver(Driver):
         self._logins = Logins(
             login_files(self._home) if launch.cache and not launch.sessionless else (), self._server.call
         )
+        self._index = Index(launch)
         self._initialized = asyncio.Event()
         self._news = asyncio.Event()
         self._mode: dict[str, object] | None = None
@@ -216,8 +218,12 @@ class CodexDriver(Driver):
         self.write(line)
 
     async def watch(self) -> None:
-        await self._initialized.wait()
+        await self._index.until(self._initialized)
         await self._logins.follow()
+
+    def clear_up(self) -> None:
+        if not self._initialized.is_set():
+            self._index.let_go()
 
     async def close(self) -> None:
         if self._initialized.is_set():

@@ -13,7 +13,8 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from hostler.agents.base import Launch
-from hostler.agents.opencode.replica import DATABASE, Replica, Spoiled
+from hostler.agents.databases import Spoiled
+from hostler.agents.opencode.replica import DATABASE, Replica
 from hostler.agents.opencode.transcripts import Ledger
 from hostler.agents.opencode.trust import project_directories
 from hostler.agents.opencode.user import User

@@ -12,31 +12,22 @@ A replica is a directory under `hostler/` in the user's data directory:
 import fcntl
 import os
 import shutil
-import sqlite3
-import stat
-import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection
 
 import msgspec
 
+from hostler.agents.databases import Spoiled, connect, visit
 from hostler.agents.files import replace_file
 from hostler.agents.opencode import tokens, transcripts
 from hostler.agents.opencode.transcripts import Change, Ledger
 from hostler.process.locks import locked
 
 DATABASE = "opencode.db"
-BUSY_SECONDS = 10
-CPU_SECONDS = 10  # for one visit to a sandbox's database
 _SLACK = 1000  # milliseconds between a row's time and its commit
-_PASSING = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_CANTOPEN)
-
-
-class Spoiled(Exception):
-    """The sandbox's database is not one that OpenCode wrote, so no later attempt would do better."""
 
 
 class Replica:
@@ -49,7 +40,11 @@ class Replica:
     def fill(self, ledger: Ledger, session: str | None, source: str | None, listing: bool) -> None:
         """Before the spawn. The sandbox may change `session`, and read `source` and the list of sessions."""
         if os.path.isfile(ledger.database):
-            with locked(self._users, fcntl.LOCK_SH), _open(ledger.database) as own, _open(self.data / DATABASE) as copy:
+            with (
+                locked(self._users, fcntl.LOCK_SH),
+                connect(ledger.database) as own,
+                connect(self.data / DATABASE) as copy,
+            ):
                 own.execute("BEGIN")
                 if transcripts.has_tables(own):
                     copy.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY; BEGIN")
@@ -74,7 +69,7 @@ class Replica:
         with self._turn() as ledger, locked(self._users):  # the lock of `first_start_alone`
             if not ledger or not ledger.database:
                 return
-            with _open(ledger.database) as own:
+            with connect(ledger.database) as own:
                 if not transcripts.has_tables(own):
                     with self._visit() as copy:
                         own.executescript("PRAGMA journal_mode = WAL; BEGIN IMMEDIATE")
@@ -86,7 +81,7 @@ class Replica:
         """The last to close a database locks it for a moment, and an `opencode` that starts just then fails."""
         with self._turn() as ledger:
             database = ledger and ledger.database
-        with _open(database or ":memory:") as own:
+        with connect(database or ":memory:") as own:
             transcripts.has_tables(own)
             yield
 
@@ -106,7 +101,7 @@ class Replica:
         with self._turn() as ledger:
             if not (ledger and os.path.isfile(ledger.database)):
                 return
-            with _open(ledger.database) as own:
+            with connect(ledger.database) as own:
                 own.execute("BEGIN")
                 lent = transcripts.family(own, [lend or ""])
                 ledger.owned |= transcripts.family(own, [*ledger.owned, adopt or ""])
@@ -147,7 +142,7 @@ class Replica:
         found = self._gather(ledger)
         if not found:
             return
-        with _open(ledger.database) as own:
+        with connect(ledger.database) as own:
             own.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE")
             if transcripts.claim(own, found, ledger):
                 self._save(ledger)  # or after a crash, the new session would pass for another's
@@ -179,31 +174,8 @@ class Replica:
                 return written, os.pread(log, 32, 0)  # its header, which changes when it starts over
         return None
 
-    @contextmanager
-    def _visit(self, write: bool = False) -> Iterator[Connection]:
-        """SQLite gets hard links in a directory of ours, so it meets no symlink, pipe or forged journal.
-
-        It maps the -shm file into memory, where a cut would kill this process. So a reader makes its own.
-        """
-        with tempfile.TemporaryDirectory(dir=self.path) as directory:
-            for name in DATABASE, f"{DATABASE}-wal", *[f"{DATABASE}-shm"] * write:
-                with suppress(FileNotFoundError, PermissionError):  # the latter for a directory
-                    os.link(self.data / name, Path(directory, name), follow_symlinks=False)
-            files = {file.name: file.lstat().st_mode for file in Path(directory).iterdir()}
-            if DATABASE not in files or not all(map(stat.S_ISREG, files.values())):
-                raise Spoiled("it is missing, or is no plain file")
-            deadline = time.thread_time() + CPU_SECONDS
-            try:
-                with _open(f"{Path(directory, DATABASE).as_uri()}?mode={'rw' if write else 'ro'}") as copy:
-                    copy.set_progress_handler(lambda: time.thread_time() > deadline, 1000)
-                    copy.set_authorizer(_no_views_or_triggers)
-                    copy.execute("PRAGMA trusted_schema = OFF")
-                    copy.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                    yield copy
-            except (sqlite3.Error, ValueError, TypeError) as error:
-                if getattr(error, "sqlite_errorcode", 0) & 0xFF in (*_PASSING, sqlite3.SQLITE_BUSY):
-                    raise
-                raise Spoiled(error) from error
+    def _visit(self, write: bool = False) -> AbstractContextManager[Connection]:
+        return visit(self.data / DATABASE, self.path, write)
 
     @contextmanager
     def _turn(self) -> Iterator[Ledger | None]:
@@ -228,16 +200,6 @@ def _descriptor(path: Path, flags: int) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
-
-
-def _open(database: str | Path) -> closing[Connection]:
-    return closing(
-        sqlite3.connect(database, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
-    )
-
-
-def _no_views_or_triggers(action: int, a: str | None, b: str | None, schema: str | None, within: str | None) -> int:
-    return sqlite3.SQLITE_DENY if within else sqlite3.SQLITE_OK
 
 
 def _now() -> int:
