@@ -68,6 +68,15 @@ SECTIONS: dict[str, list[click.Command]] = {
     "Set up": [setup.demo, setup.doctor, setup.agents, sandbox.sandbox, daemon.daemon, setup.completion],
 }
 
+# Commands of other programs, for which the nearest spelling here would mislead.
+GUESSES = {
+    "login": "Each agent keeps its own login, and `hostler doctor` names the command for it.",
+    "status": "`hostler ls` lists the conversations, and `hostler daemon status` says whether the daemon runs.",
+    "version": "Use `hostler --version`.",
+    **dict.fromkeys(("init", "config"), "No setup is needed. `hostler doctor` says where `config.toml` goes."),
+    **dict.fromkeys(("resume", "continue"), "Use `hostler attach ID`. `hostler ls` lists the ids."),
+}
+
 
 class _Sections(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -83,7 +92,7 @@ class _Sections(click.Group):
     epilog="New here? `hostler demo` needs no login. Any ID may be cut to a unique prefix.",
 )
 @hosts.host_option
-@click.version_option(__version__, message="hostler %(version)s")
+@click.version_option(__version__, "-V", "--version", message="hostler %(version)s")
 def hostler() -> None:
     """Run coding agents as durable, sandboxed conversations."""
 
@@ -97,9 +106,10 @@ def dispatch(words: list[str]) -> int:
 
         return shell_complete(hostler, {}, "hostler", COMPLETE_VARIABLE, instruction)
     if words[:1] == ["help"]:
-        words = [*words[1:2], "--help"]
+        is_group = len(words) > 2 and words[2] in getattr(hostler.commands.get(words[1]), "commands", ())
+        words = [*words[1 : 3 if is_group else 2], "--help"]
     try:
-        with hostler.make_context("hostler", words) as context:
+        with hostler.make_context("hostler", [*words]) as context:  # click uses up its list
             return hostler.invoke(context) or 0
     except click.exceptions.Exit as done:
         return done.exit_code
@@ -119,6 +129,8 @@ def _explain(error: click.UsageError, words: list[str]) -> str:
         return f"--host goes before the command, as in `hostler --host NAME {path.partition(' ')[2]}`."
     if said.startswith("Got unexpected extra") and any(each.name == "prompt" for each in command.params):
         return f"{said}\nPut quotes around a prompt, or any other value, of several words."
+    if command is hostler and words[0] in GUESSES:
+        return f"No such command {words[0]!r}. {GUESSES[words[0]]}"
     if command is hostler and " " in words[0]:
         return f'{said}\nTo give an agent a prompt, use `hostler run "PROMPT"`.'
     return f"{said}\nRun `{path} --help` to see what it takes."
