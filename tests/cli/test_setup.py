@@ -99,6 +99,8 @@ def test_doctor_goes_on_past_a_bad_config(cli, home):
     report = cli("doctor", code=1).stdout
     assert "✗ config" in report
     assert "✓ sandbox" in report
+    (home.hostler_home / "config.toml").write_text('sandbox.hidden = ["~/Dokuments"]\n')
+    assert "Dokuments, under [sandbox]" in " ".join(cli("doctor", code=1).stdout.split())
 
 
 @contextmanager
@@ -188,6 +190,9 @@ def test_a_slip_of_the_hand_is_answered_with_what_was_meant(capsys):
         "run Fix the test": "Put quotes around a prompt",
         "'Fix the test'": "use `hostler run",
         "token ls --host desk": "`hostler --host NAME token ls`",
+        "--verbose ls": "No such option",
+        "--host": "requires an argument",
+        "login": "hostler doctor",
         "token create": "Choose from: read, converse",
         "run Go --max-seconds 5m": "plain number of seconds",
         "withdraw abc first": "whole number of 1 or more, not 'first'",
@@ -198,6 +203,8 @@ def test_a_slip_of_the_hand_is_answered_with_what_was_meant(capsys):
             dispatch(shlex.split(line))
     assert dispatch(["help", "run"]) == 0
     assert "--worktree" in capsys.readouterr().out
+    assert dispatch(["help", "schedule", "add"]) == 0
+    assert "--cron" in capsys.readouterr().out
 
 
 def complete(line):

@@ -8,9 +8,11 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 from hostler import protocol
 from hostler.agents.catalog import Catalog
+from hostler.agents.environment import base_environment
 from hostler.cli import wording
 from hostler.cli.installer import GET_NPM
 from hostler.cli.inventory import AgentStatus, output_of, survey, version_of
@@ -20,7 +22,9 @@ from hostler.config import Config, load_config
 from hostler.execution import LocalExecutor, Policy
 from hostler.home import Home
 from hostler.host.lock import own_home
+from hostler.host.sandbox import Sandbox
 from hostler.model.errors import BadConfig, Disconnected, HomeInUse, HostlerError, SpawnFailed, StoreFailed
+from hostler.model.settings import Settings
 from hostler.version import __version__
 
 GET_GIT = "Install it: `sudo apt install git`, `sudo dnf install git` or `brew install git`."
@@ -74,7 +78,8 @@ def examine(screen: Screen) -> bool:
             report.good(agent.name, finding)
     report.check("daemon", lambda: _daemon(home))
     screen.gap()
-    screen.say('Ready. Try: hostler run "…"' if report.healthy else "Not ready. Put right what is marked ✗.", "bold")
+    unready = "Not ready. Put right what is marked ✗." + (" One agent is enough." if none_ready else "")
+    screen.say('Ready. Try: hostler run "…"' if report.healthy else unready, "bold")
     return report.healthy
 
 
@@ -121,6 +126,7 @@ def _config(home: Home) -> str:
         catalog.profile(name)
     if (default := catalog.config.default_agent) and default.lower() not in catalog.config.agent_names():
         raise BadConfig(f"In {home.config}, set `default_agent` to one of {', '.join(catalog.config.agent_names())}.")
+    Sandbox(catalog, Path(home.path), Settings(), base_environment(None)).check_paths()
     return wording.tilde(home.config) + ("" if os.path.exists(home.config) else " (absent, so the defaults apply)")
 
 
