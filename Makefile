@@ -23,7 +23,7 @@ test: .venv/installed-dev .cache/agents/installed .cache/gemini/installed-$(GEMI
 lint: .venv/installed-dev page/node_modules/installed page/src/protocol.ts
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict src
+	$(BIN)/mypy --strict src $(if $(WITHOUT_RAY),--exclude fleet/cluster_driver.py)
 	$(BIN)/lint-imports --no-cache
 	npm run --silent --prefix page lint
 
