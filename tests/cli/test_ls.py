@@ -1,5 +1,6 @@
 """`ls` among many conversations."""
 
+from hostler.testing import Fail
 from many import fill_store
 
 
@@ -21,3 +22,16 @@ def test_the_table_is_a_page_that_says_what_it_leaves_out_and_json_is_whole(home
         return [line.removeprefix("plain,") for line in cli(env=asking).stdout.split()]
 
     assert (offered(""), offered("m0012")) == (ids[:100], ids[120:])
+
+
+def test_a_conversation_whose_last_turn_failed_says_so_until_one_completes(cli, model):
+    def state():
+        return cli("ls").stdout.splitlines()[1].split()[2]
+
+    model.script(Fail(400, "No.", repeat=True))
+    cli("wait", name := cli.detach(), code=1)
+    cli("daemon", "stop")
+    assert state() == "failed"
+    model.script("Done.")
+    cli("send", name, "Again")
+    assert state() == "idle"

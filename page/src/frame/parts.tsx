@@ -12,11 +12,13 @@ const STATES = {
   running: "Running",
   waiting: "Needs an answer",
   unseen: "Finished",
+  failed: "Failed",
   archived: "Archived",
 };
 
 export function State({ info, worded }: { info: ConversationInfo; worded?: boolean }) {
-  const resting = info.archived ? "archived" : unseen.value.has(info.id) ? "unseen" : "idle";
+  const failed = info.last_status === "failed" || info.last_status === "interrupted";
+  const resting = info.archived ? "archived" : failed ? "failed" : unseen.value.has(info.id) ? "unseen" : "idle";
   const state = info.state === "idle" ? resting : info.state;
   return (
     <span class={`state state-${state}`} title={STATES[state]}>

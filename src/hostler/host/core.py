@@ -126,6 +126,7 @@ class Core:
             worktree=record.worktree,
             title=record.title,
             state=conversation.state if conversation else "idle",
+            last_status=record.last_status,
             turns=record.turns,
             usage=record.usage,
             queued=len(list(conversation.queue)) if conversation else 0,

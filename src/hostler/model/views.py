@@ -7,7 +7,7 @@ from msgspec import Struct
 from hostler.model.catalog import Feature
 from hostler.model.changes import Worktree
 from hostler.model.details import Questions, ToolDetail
-from hostler.model.events import RequestKind, Spend
+from hostler.model.events import RequestKind, Spend, Status
 from hostler.model.sandbox import SandboxRules
 from hostler.model.settings import Approve, Limits, Sandbox
 
@@ -22,6 +22,7 @@ class ConversationInfo(Struct, frozen=True, kw_only=True):
     worktree: Worktree | None = None
     title: str
     state: State
+    last_status: Status | None = None  # how the last turn that ran here ended, unless it is rewound
     turns: int
     usage: Spend
     queued: int  # prompts that wait

@@ -6,7 +6,7 @@ from msgspec import Struct, json
 
 from hostler.model.catalog import AgentFacts
 from hostler.model.changes import Worktree
-from hostler.model.events import Spend
+from hostler.model.events import Spend, Status
 from hostler.model.prompts import Prompt
 from hostler.model.redaction import redact
 from hostler.model.settings import Settings
@@ -73,6 +73,7 @@ class Record(Struct, kw_only=True):
     login: str | None = None
     grants: list[str] = []
     turns: int = 0
+    last_status: Status | None = None
     usage: Spend = Spend()
     seconds: float = 0
     archived: bool = False

@@ -232,4 +232,9 @@ def _spent(turns: int, spend: Spend) -> list[str]:
 
 
 def _state(info: ConversationInfo) -> Cell:
-    return ("archived", "dim") if info.archived else (info.state, _STATES[info.state])
+    """Whoever comes back to several conversations must see which of them did not finish."""
+    if info.archived:
+        return "archived", "dim"
+    if info.state == "idle" and info.last_status and info.last_status != "completed":
+        return info.last_status, "yellow" if info.last_status == "stopped" else "red"
+    return info.state, _STATES[info.state]

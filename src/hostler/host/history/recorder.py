@@ -61,7 +61,7 @@ class Recorder:
         return self._log_start(turn)
 
     def close(self, turn: Turn, status: Status, error: Failure | None, output: object = None) -> None:
-        self.turn = None
+        self.turn, self.record.last_status = None, status
         self._log_end(turn, status, error, output)
         self.commit()
 

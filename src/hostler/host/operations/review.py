@@ -104,8 +104,9 @@ def _note(core: Core, conversation: Conversation, to: int, files: Checkpoint | N
     before = replace(record)
     record.rewinds = (*record.rewinds, Rewinding(journal.last_seq + 1, to, undone, files, tip, left))
     record.session, record.position, record.restoring = None, target.position if target else None, files is not None
+    record.last_status = None
     journal.add(TurnsRewound(to, undone), None)
     if error := journal.commit(durable=True):
         record.rewinds, record.restoring = before.rewinds, before.restoring
-        record.session, record.position = before.session, before.position
+        record.session, record.position, record.last_status = before.session, before.position, before.last_status
         raise error
