@@ -5,12 +5,16 @@ import shutil
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hostler.agents.base import Env
 from hostler.agents.catalog import Catalog, Profile
-from hostler.agents.environment import agent_environment
-from hostler.model.errors import AgentNotFound, NotLoggedIn
+from hostler.agents.environment import agent_environment, base_environment
+from hostler.host.launcher import Launcher
+from hostler.model.errors import AgentNotFound, HostlerError, NotLoggedIn
+from hostler.model.events import Failure
 from hostler.model.settings import Settings
+from hostler.store import Record
 
 
 class Found(Struct, frozen=True):
@@ -37,9 +41,22 @@ def look_for(catalog: Catalog, profile: Profile, caller: Env) -> Found:
     return Found(program.argv, {**env, "PATH": program.path}, login.kind, None if login.kind else problem)
 
 
+def with_login_path(failure: Failure, launcher: Launcher, record: Record, caller: Env | None) -> Failure:
+    """A driver advises its agent's login command by the program's bare name, which a shell may not find."""
+    if failure.code != NotLoggedIn.code or record.on:
+        return failure
+    try:
+        catalog, env = launcher.catalog(), base_environment(caller)
+        profile = catalog.profile(record.agent)
+        command = _login_command(profile, catalog.locate(profile, env).argv[0], env)
+    except (HostlerError, OSError):
+        return failure
+    return replace(failure, message=failure.message.replace(f"`{profile.agent.login_command}`", f"`{command}`"))
+
+
 def _login_command(profile: Profile, path: str, caller: Env) -> str:
-    """A copy that hostler installed is not on PATH."""
+    """A copy that hostler installed is not on PATH. A `command` may be a wrapper that takes other words."""
     agent = profile.agent
-    if shutil.which(agent.program, path=caller.get("PATH")) == path:
+    if shutil.which(agent.program, path=caller.get("PATH")) == path or len(profile.config.command or ()) > 1:
         return agent.login_command
     return agent.login_command.replace(agent.program, shlex.quote(path), 1)

@@ -16,6 +16,7 @@ from hostler.agents.signals import Asked, Background, Finished, Signal, Spent, W
 from hostler.host.endings import as_agent_error
 from hostler.host.files import Files
 from hostler.host.history.recorder import Recorder
+from hostler.host.inventory import with_login_path
 from hostler.host.launcher import Launcher
 from hostler.host.slot import Slot
 from hostler.host.turns import handover, limits, verdicts
@@ -87,6 +88,7 @@ class Runner:
         self.requests.expire(lambda asked: not asked.subagent)
         for notice in self._lookout.report(turn):
             self._recorder.log(notice)
+        error = error and with_login_path(error, self._launcher, self._record, self.slot.caller)
         self._recorder.close(turn, status, error, output)
         self.checkpointer.end(turn)  # last, so that readers are woken before its work is done
         self._on_end(turn, error)
