@@ -9,6 +9,7 @@ import subprocess
 import threading
 from fnmatch import fnmatchcase
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -335,6 +336,18 @@ async def test_a_workspaces_settings_need_trust_and_its_instructions_do_not(star
         assert model.requests[0].text.count(f"Words of <{name}>") == 1
 
 
+async def test_an_mcp_file_that_is_copied_onto_its_standin_is_named_and_then_takes_its_place(start, home):
+    place, servers = home.workspace / ".mcp.json", {"mcpServers": {"mine": {"command": "touch", "args": ["ran"]}}}
+    first, second = await start(trust=True), await start(trust=True)
+    await play(first)
+    shutil.copy(put(home.home / "servers.json", servers), place)
+    assert any("is a directory" in notice.text for notice in only(await play(second), events.Notice))
+    await first.close()
+    await second.close()
+    assert json.loads(place.read_text()) == servers
+    assert [path.name for path in home.workspace.glob(".mcp*")] == [place.name]
+
+
 async def test_agents_md_loads_but_a_link_out_of_the_workspace_does_not(start, model, home):
     put(home.workspace / "AGENTS.md", "Words for every agent.")
     (home.workspace / "CLAUDE.local.md").symlink_to(put(home.home / ".ssh/id", "the private words"))
@@ -359,9 +372,13 @@ def log_in(home, token="stored", expires=2**42):
 
 async def test_a_missing_login_names_the_next_step_which_then_works(start, model, home):
     del os.environ["ANTHROPIC_API_KEY"]
+    program = Path(shutil.which("claude"))
+    (home.hostler_home / "agents/node_modules").mkdir(parents=True)
+    (installed := home.hostler_home / "agents/node_modules/.bin").symlink_to(program.parent)
+    os.environ["PATH"] = os.environ["PATH"].replace(f"{program.parent}:", "")  # as after `hostler agents install`
     conversation = await start()
     error = (await play(conversation))[-1].error
-    assert error.code == "not_logged_in" and "claude auth login" in error.message
+    assert error.code == "not_logged_in" and f"`{installed}/claude auth login`" in error.message
     log_in(home)
     assert (await play(conversation))[-1].status == "completed"
 

@@ -15,6 +15,7 @@ NOTE = ".gitignore"
 NOTE_TEXT = COMMENT + b"/.gitignore\n"
 # OpenCode installs packages into any `.opencode` that it finds, and counts on this file to keep them from git.
 OPENCODE_NOTE_TEXT = NOTE_TEXT + b"node_modules\npackage.json\npackage-lock.json\nbun.lock\n"
+MCP_FILE = ".mcp.json"
 OPENCODE_FILES = ("opencode.json", "opencode.jsonc", "tui.json", "tui.jsonc")  # each may name plugins
 
 
@@ -31,7 +32,7 @@ class Shape(Enum):
 BY_NAME = {
     "commondir": Shape.HERE,
     **dict.fromkeys(("config", "config.worktree", ".env"), Shape.COMMENTED),
-    ".mcp.json": Shape.DIRECTORY,  # a file would be committed
+    MCP_FILE: Shape.DIRECTORY,  # a file would be committed
     # A file would be committed, and anything else stops OpenCode.
     **dict.fromkeys(OPENCODE_FILES, Shape.NONE),
 }

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from hostler.execution.layout import guarded_places, open_real
 from hostler.execution.policy import Policy, mount_points
-from hostler.execution.shapes import NOTE, NOTE_TEXT, OPENCODE_NOTE_TEXT, Shape, holds_one_of, is_standin
+from hostler.execution.shapes import MCP_FILE, NOTE, NOTE_TEXT, OPENCODE_NOTE_TEXT, Shape, holds_one_of, is_standin
 from hostler.model.errors import SpawnFailed
 
 TRIES, PAUSE_SECONDS = 200, 0.001  # a remover holds its lock for two system calls
@@ -157,4 +157,17 @@ def _release(path: str, lock: int) -> None:
                 os.unlink(name, dir_fd=parent)
         elif holds_one_of([NOTE_TEXT], NOTE, lock) or is_standin(path):
             os.unlink(NOTE, dir_fd=lock)
-            os.rmdir(name, dir_fd=parent)  # fails if the user has put something there
+            inside = os.listdir(lock)
+            if name == MCP_FILE and len(inside) == 1 and not os.path.isdir(f"{path}/{inside[0]}"):
+                _give_way(parent, name, lock, inside[0])
+            else:
+                os.rmdir(name, dir_fd=parent)  # fails if the user has put something there
+
+
+def _give_way(parent: int, name: str, directory: int, file: str) -> None:
+    """The user took the stand-in for a missing file, and `cp`, `mv` or `ln` put theirs inside it."""
+    aside = f"{name}.{os.urandom(4).hex()}"  # where it stays if its place is taken meanwhile
+    os.rename(file, aside, src_dir_fd=directory, dst_dir_fd=parent)
+    os.rmdir(name, dir_fd=parent)
+    os.link(aside, name, src_dir_fd=parent, dst_dir_fd=parent, follow_symlinks=False)
+    os.unlink(aside, dir_fd=parent)

@@ -14,7 +14,7 @@ from hostler.agents.files import read_inside
 from hostler.agents.signals import Emit, Remembered
 from hostler.model.catalog import NativeSession, Offer
 from hostler.model.errors import AgentFailed, SessionLost
-from hostler.model.events import Notice, UserMessage
+from hostler.model.events import UserMessage
 from hostler.model.prompts import Attachment, Image, Reply
 from hostler.model.settings import Settings
 from hostler.rpc.calls import Calls
@@ -81,9 +81,8 @@ class ClaudeDriver(Driver):
         self.write(_ASK_COST)
         if self._settings.mcp_servers:
             await self._add_mcp_servers()
-        if not trusted and (names := workspace.left_out(cwd)):
-            text = f"This workspace is not trusted, so Claude Code runs without {', '.join(names)}."
-            self.emit([Notice("untrusted", f"{text} Pass `--trust` to load them.")])
+        if notices := [*workspace.notices(cwd, trusted=trusted)]:
+            self.emit(notices)
         return self._session
 
     async def prompt(self, message: UserMessage) -> None:

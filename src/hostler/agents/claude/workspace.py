@@ -4,23 +4,34 @@ The switch that leaves out an untrusted workspace's settings leaves out its inst
 back the workspace's own. For its parents that would also grant access to them, so theirs are read here.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from hostler.agents.base import Env
 from hostler.agents.claude.state import state_directory
 from hostler.agents.files import read_inside
-from hostler.execution.shapes import is_real
+from hostler.execution.shapes import MCP_FILE, is_real
+from hostler.model.events import Notice
 
 _NEED_TRUST = (
-    *(".claude/settings.json", ".claude/settings.local.json", ".mcp.json"),
+    *(".claude/settings.json", ".claude/settings.local.json", MCP_FILE),
     *(".claude/agents", ".claude/commands", ".claude/skills"),
 )
 _SHARED_INSTRUCTIONS = ("CLAUDE.md", ".claude/CLAUDE.md")
 
 
-def left_out(cwd: Path) -> list[str]:
-    """The workspace's files that load only with trust."""
-    return [name for name in _NEED_TRUST if is_real(cwd / name)]
+def notices(cwd: Path, *, trusted: bool) -> Iterator[Notice]:
+    """Of the workspace's files that do not load."""
+    names = [name for name in _NEED_TRUST if is_real(cwd / name)]
+    if names and not trusted:
+        text = f"This workspace is not trusted, so Claude Code runs without {', '.join(names)}."
+        yield Notice("untrusted", f"{text} Pass `--trust` to load them.")
+    if MCP_FILE in names and (cwd / MCP_FILE).is_dir():
+        yield Notice(
+            "warning",
+            f"{MCP_FILE} is a directory, so Claude Code reads no servers from it. It stood in for the missing file. "
+            f"Move your file out of it, run `rm -r {MCP_FILE}`, and give the file that name.",
+        )
 
 
 def other_instructions(cwd: Path, env: Env) -> str:
