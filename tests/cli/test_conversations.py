@@ -33,7 +33,7 @@ def test_a_running_turn_is_steered_and_a_queued_prompt_withdrawn(cli, model):
     name = read_until(run.stderr, "codex").split()[0]
     read_until(run.stderr, "Begun.")
     cli("send", name, "Never mind", "-d")
-    assert cli.json("queue", name) == [{"turn": 2, "text": "Never mind", "not_before": None}]
+    assert cli.json("queue", name) == [{"turn": 2, "text": "Never mind", "not_before": None, "message_id": None}]
     assert "Never mind" in cli("queue", name).stdout
     assert "1 prompt" in cli("show", name).stdout
     cli("withdraw", name, "2")

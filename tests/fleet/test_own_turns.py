@@ -3,13 +3,16 @@
 import asyncio
 import time
 
+import pytest
+
 from hostler import Task
 from hostler.events import Notice
 from hostler.fleet.attempt import Earlier, Plan, attempt, was_cut
 from hostler.testing import Gate, UsageLimit
-from support import of, open_host
+from support import PATIENCE, of, open_host
 
 TASK = Task(id="a", prompt="Work")
+GO_ON = "The last turn was cut short. See what is already done, and go on from there. Its prompt was:\n\nWork"
 
 
 async def attempt_with_an_aside(host, plan, gate):
@@ -36,22 +39,36 @@ async def test_a_task_takes_up_no_turn_that_its_user_has_sent(model, home):
         finished = await attempt(host, TASK, plan, earlier=Earlier(conversation.id, was_cut))
         assert (finished.status, finished.text, finished.usage.output_tokens) == ("completed", "Done.", 5)
 
-        await (await conversation.send("By the way")).result()
+        await (await conversation.send(GO_ON)).result()  # the task's very words
         assert await attempt(host, TASK, plan, earlier=Earlier(conversation.id, was_cut)) == finished
         assert (await conversation.info()).turns == 5
 
 
-async def test_a_task_that_is_rejoined_leaves_its_users_turn_running(model, home):
+async def test_a_task_that_is_rejoined_leaves_its_users_turns_running_and_queued(model, home):
     plan = Plan(agent="codex", cwd=str(home.workspace), patches=None)
     model.script("Done.", [gate := Gate(), "Aside."])
 
     async with open_host() as host:
         result = await attempt(host, TASK, plan)
-        aside = await (await host.conversation(result.conversation)).send("By the way")
+        conversation = await host.conversation(result.conversation)
+        asides = [await conversation.send("By the way"), await conversation.send("And then")]
         await gate.reached()
-        assert await attempt(host, TASK, plan, earlier=Earlier(result.conversation, was_cut)) == result
+        async with asyncio.timeout(PATIENCE):
+            assert await attempt(host, TASK, plan, earlier=Earlier(result.conversation, was_cut)) == result
         gate.open()
-        assert (await aside.result()).text == "Aside."
+        assert [(await aside.result()).text for aside in asides] == ["Aside.", "ok"]
+
+
+@pytest.mark.parametrize(("prompts", "text"), [(["Work", "Work", GO_ON, "Work"], "3"), (["Hello"], "2")])
+async def test_a_task_of_version_0_3_0_is_known_by_its_words(model, home, prompts, text):
+    model.script(*"1234")
+
+    async with open_host() as host:
+        conversation = await (await host.workspace(home.workspace)).conversation("codex")
+        for prompt in prompts:
+            await (await conversation.send(prompt)).result()
+        result = await attempt(host, TASK, Plan(patches=None), earlier=Earlier(conversation.id, was_cut))
+        assert (result.status, result.text) == ("completed", text)
 
 
 async def test_a_task_is_followed_to_another_agent_past_a_turn_of_its_user(model, home):

@@ -14,11 +14,11 @@ from hostler.client.caller import environment
 from hostler.client.functions import Tool
 from hostler.client.links import Link
 from hostler.client.options import Attachments, prompt_of
-from hostler.client.sequels import turn_after
+from hostler.client.sequels import continuing
 from hostler.client.tools import serve
 from hostler.model.changes import Changes, Merged, Patches
 from hostler.model.errors import RequestNotOpen
-from hostler.model.events import Event, Failure, SubagentUpdated, TurnEnded, decode_event
+from hostler.model.events import Event, Failure, Notice, SubagentUpdated, TurnEnded, decode_event
 from hostler.model.prompts import Allow, Answer, Deny, check_of
 from hostler.model.settings import Limits, McpServer
 from hostler.model.views import ConversationInfo, QueuedPrompt, RequestInfo
@@ -27,12 +27,13 @@ from hostler.model.views import ConversationInfo, QueuedPrompt, RequestInfo
 class Turn:
     """One prompt and all that the agent does about it. Iterate over it for its events, from its start to its end."""
 
-    def __init__(self, link: Link, sent: ops.Sent, output: Any = None) -> None:
+    def __init__(self, link: Link, sent: ops.Sent, output: Any = None, notice: Notice | None = None) -> None:
         self._link = link
         self._sent = sent
         self._output = output
         self._ended: TurnEnded | None = None
         self.number = sent.turn
+        self.notice = notice  # which announced it, if it came from `sequel`
 
     async def __aiter__(self) -> AsyncIterator[Event]:
         stream = ops.Events(self._sent.conversation, self._sent.after, until_turn=self.number)
@@ -58,8 +59,9 @@ class Turn:
     async def sequel(self) -> "Turn | None":
         """Wait for the end, and give the turn that `on_usage_limit` has queued to go on with this one, if any."""
         ended = await self._end()
-        number = await turn_after(self._link, ended)
-        return Turn(self._link, ops.Sent(ended.conversation, number, ended.seq), self._output) if number else None
+        if (notice := await continuing(self._link, ended)) and notice.next_turn:
+            return Turn(self._link, ops.Sent(ended.conversation, notice.next_turn, ended.seq), self._output, notice)
+        return None
 
     async def steer(
         self, text: str, *, attachments: Attachments = (), message_id: str | None = None, deny_requests: bool = False

@@ -20,9 +20,11 @@ from hostler.model.events import Event, Failure, RequestOpened, Spend, ToolStart
 from hostler.model.failures import failure_of
 from hostler.model.prompts import Attachment
 from hostler.model.settings import Limits, Settings
+from hostler.model.views import QueuedPrompt
 
 # It holds the prompt, since the turn may have ended before the agent had that.
 GO_ON = "The last turn was cut short. See what is already done, and go on from there. Its prompt was:\n\n"
+MESSAGE_ID = "hostler.task"  # of each prompt that a task sends
 SHARED = Failure("shared", "Files changed, but other tasks work in this directory too. Give each its own worktree.")
 
 
@@ -155,6 +157,16 @@ async def _has_a_prompt_open(conversation: Conversation) -> bool:
         return cast(TurnStarted, await anext(stream)).origin == "user"
 
 
+async def _prompts(conversation: Conversation, last: int) -> list[tuple[int, UserMessage | QueuedPrompt]]:
+    """Of each turn up to `last` that has one, without waiting for any to start."""
+    prompts: dict[int, UserMessage | QueuedPrompt] = {each.turn: each for each in await conversation.queue()}
+    for number in set(range(1, last + 1)) - prompts.keys():
+        async with _events_of(conversation.turn(number)) as stream:
+            if cast(TurnStarted, await anext(stream)).origin == "user":
+                prompts[number] = cast(UserMessage, await anext(stream))
+    return sorted(prompts.items())
+
+
 class _Work:
     """The turns of one task, but none that a user sends. `result` is how the last ended, with the sums of all."""
 
@@ -173,6 +185,7 @@ class _Work:
         turn = await self._conversation.send(
             GO_ON + task.prompt if self._last_turn else task.prompt,
             attachments=plan.attachments,
+            message_id=MESSAGE_ID,
             output=plan.output,
             check=check,
             retries=plan.retries if check else 0,
@@ -184,10 +197,8 @@ class _Work:
         if info.queued and info.state == "idle":  # a host that was restarted may be holding that back
             await self._conversation.close()
             go_on = was_cut
-        for number in range(1, info.turns + 1):
-            turn = self._conversation.turn(number, output=self._plan.output)
-            if number > self._last_turn and await self._is_own(turn):
-                await self._follow(turn)
+        for number in await self._own_turns(info.turns):
+            await self._follow(self._conversation.turn(number, output=self._plan.output))
         if not self._last_turn or go_on(self.result):
             limits = {name: self._plan.options.get(name) or Limits() for name in ("limits", "turn_limits")}
             await self._conversation.configure(**cast(Any, limits))
@@ -208,23 +219,24 @@ class _Work:
         changes, error = await diff_of(self._conversation, turn, "none" if plan.shared else plan.patches)
         return (None, SHARED) if changes and plan.shared else (changes, error)
 
-    async def _is_own(self, turn: Turn) -> bool:
-        """Whether `prompt` has sent it, in an earlier run."""
-        if turn.number == 1:
-            return True
-        async with _events_of(turn) as stream:
-            _started, first = await anext(stream), await anext(stream)
-        return isinstance(first, UserMessage) and first.text.startswith(GO_ON)
+    async def _own_turns(self, last: int) -> list[int]:
+        """Those that `prompt` has sent, in earlier runs. Before the first with an id, version 0.3.0 may have."""
+        own, has_ids = [], False
+        for number, prompt in await _prompts(self._conversation, last):
+            is_marked = prompt.message_id == MESSAGE_ID
+            has_ids |= is_marked
+            if is_marked if has_ids else prompt.text == (GO_ON if number > 1 else "") + self._task.prompt:
+                own.append(number)
+        return own
 
     async def _follow(self, turn: Turn | None) -> None:
         """To its end, and that of each turn with which `on_usage_limit` goes on."""
         while turn:
-            await self._add(turn)
-            ended = await turn.result()
-            if turn := await turn.sequel():
-                [continuing] = await self._conversation.history(before=ended.seq + 2, limit=1)  # part of neither turn
-                self._on_event(continuing)
+            if turn.notice:
+                self._on_event(turn.notice)
                 await self._conversation.info()  # which learns its new agent
+            await self._add(turn)
+            turn = await turn.sequel()
 
     async def _add(self, turn: Turn) -> None:
         began = None

@@ -63,6 +63,7 @@ class QueuedPrompt(Struct, frozen=True):
     turn: int
     text: str
     not_before: str | None = None  # while it waits for a usage limit to reset
+    message_id: str | None = None
 
 
 class UsageRow(Struct, frozen=True, kw_only=True):

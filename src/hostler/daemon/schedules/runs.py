@@ -6,7 +6,7 @@ from typing import cast
 
 from hostler import protocol as ops
 from hostler.client.links import Link
-from hostler.client.sequels import turn_after
+from hostler.client.sequels import continuing
 from hostler.model.errors import HostlerError
 from hostler.model.events import TextDelta, ToolStarted, TurnEnded
 from hostler.store.schedules import StoredSchedule
@@ -29,12 +29,14 @@ async def finish(link: Link, conversation: str) -> TurnEnded | None:
     It also waits for what the user has sent meanwhile, which closing would cut short.
     """
     outcome: TurnEnded | None = None
-    turn, awaited = 0, 1
+    awaited: int | None = 1
+    turn = 0
     while turn < (await link.call(ops.Show(conversation))).turns:
         turn += 1
         ended = cast(TurnEnded, await link.call(ops.Wait(conversation, turn)))
         if turn == awaited:
-            outcome, awaited = ended, await turn_after(link, ended) or awaited
+            notice = await continuing(link, ended)
+            outcome, awaited = ended, notice.next_turn if notice else None
     await link.call(ops.Close(conversation))
     return outcome
 

@@ -48,7 +48,12 @@ async def steer(core: Core, op: ops.Steer) -> ops.Sent:
 
 def list_queue(core: Core, op: ops.ListQueue) -> list[QueuedPrompt]:
     return [
-        QueuedPrompt(turn.number, turn.prompt.text, timestamp(int(turn.not_before * 1000)) if turn.not_before else None)
+        QueuedPrompt(
+            turn.number,
+            turn.prompt.text,
+            timestamp(int(turn.not_before * 1000)) if turn.not_before else None,
+            turn.prompt.message_id,
+        )
         for turn in core.find(op.conversation).queue
         if turn.prompt
     ]
