@@ -354,8 +354,18 @@ async def test_a_fork_of_one_at_work_has_the_files_of_the_last_turn_that_ran(beg
     await conversation.send("Second")
     await gate.reached()
     await (await conversation.send("Never mind")).withdraw()
-    there = Path((await (await conversation.fork()).info()).cwd)
-    assert [(place / "new.txt").read_text() for place in (there, own)] == ["1\n", "2\n"]
+    fork = await (await conversation.fork()).info()
+    assert [Path(place, "new.txt").read_text() for place in (fork.cwd, own)] == ["1\n", "2\n"]
+    assert fork.turns == 1
+
+
+async def test_a_fork_during_the_first_turn_has_none_of_its_work(begin, model):
+    conversation, own = await begin("codex")
+    model.script(Shell("echo 1 > new.txt"), [gate := Gate(), "One"])
+    await conversation.send("First")
+    await gate.reached()
+    fork = await (await conversation.fork()).info()
+    assert [Path(place, "new.txt").exists() for place in (fork.cwd, own)] == [False, True]
 
 
 async def test_archiving_keeps_the_work_and_removing_refuses_to_lose_it(begin, repo, home):

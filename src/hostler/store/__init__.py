@@ -114,6 +114,10 @@ class Store:
     def last_ended_turn(self, record: Record) -> StoredTurn | None:
         return next(iter(self._turns("key BETWEEN ? AND ? AND ended ORDER BY ended DESC LIMIT 1", *record.keys)), None)
 
+    def ended_turns(self, record: Record) -> list[StoredTurn]:
+        """The last to end comes first."""
+        return self._turns("key BETWEEN ? AND ? AND ended ORDER BY ended DESC", *record.keys)
+
     def unfinished_turns(self, record: Record) -> list[StoredTurn]:
         return self._turns("ended IS NULL AND key BETWEEN ? AND ? ORDER BY key", *record.keys)
 

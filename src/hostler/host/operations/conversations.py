@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -13,18 +14,19 @@ from hostler.agents.base import Env
 from hostler.agents.signals import Content
 from hostler.host.core import Core
 from hostler.host.directing import ceiling, family
+from hostler.host.endings import never_ran
 from hostler.host.git.worktrees import discard
-from hostler.host.history import rewinds
 from hostler.host.history.draft import drafting
 from hostler.host.operations import worktrees
 from hostler.host.operations.turns import check_turn
 from hostler.host.turns import continuation
 from hostler.model.errors import HostlerError, InvalidState, Misuse, NotAllowed, from_code
-from hostler.model.events import Event, ReasoningDelta, SubagentUpdated, TextDelta, decode_event
+from hostler.model.events import Event, ReasoningDelta, SubagentUpdated, TextDelta, TurnEnded, decode_event
 from hostler.model.ids import complete
 from hostler.model.settings import check_settings
 from hostler.model.views import ConversationInfo
 from hostler.store import PAGE_EVENTS, Record
+from hostler.store.records import StoredTurn
 
 
 async def create(core: Core, op: ops.Create) -> ConversationInfo:
@@ -122,7 +124,7 @@ async def fork(core: Core, op: ops.Fork) -> ConversationInfo:
     if source.settings.bare:
         raise Misuse("A bare conversation cannot be forked. Tell its history to a new one.")
     if op.at is None:
-        turn = core.store.turn(source, rewinds.tip(source.rewinds, core.store.last_ended_turn(source)))
+        turn = _last_that_ran(core, source)
     elif not ((turn := core.store.turn(source, check_turn(conversation, op.at))) and turn.ended):
         raise InvalidState(f"Turn {op.at} has not ended. Wait for it, or fork at an earlier one.")
     record = _offspring(core, source)
@@ -138,13 +140,25 @@ async def fork(core: Core, op: ops.Fork) -> ConversationInfo:
     making = drafting(core.store, record)
     if source.worktree:
         is_present = op.at is None and not conversation.busy
-        at = None if is_present or not turn else turn.number
-        making = worktrees.branching(core, record, conversation, at, op.environment, is_latest=op.at is None)
+        at = None if is_present else turn.number if turn else 0
+        making = worktrees.branching(core, record, conversation, at, op.environment)
     with core.family.admitting(record):
         async with making as draft:
             numbers = await draft.copy(source, (turn and turn.ended) or 0)
     await core.find(record.id).files.inherit(conversation.files, numbers)
     return core.info(record, core.store.last_seq(record))
+
+
+def _last_that_ran(core: Core, record: Record) -> StoredTurn | None:
+    """Of the turns that have ended and are in effect."""
+    undone = set(record.rewinds[-1].undone if record.rewinds else ())
+    for turn in core.store.ended_turns(record):
+        assert turn.ended
+        if turn.number not in undone:
+            [ended] = core.store.events(record, turn.ended, turn.ended)
+            if not never_ran(cast(TurnEnded, ended)):
+                return turn
+    return None
 
 
 async def adopt(core: Core, op: ops.Adopt) -> ConversationInfo:

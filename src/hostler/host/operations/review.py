@@ -97,9 +97,8 @@ def _note(core: Core, conversation: Conversation, to: int, files: Checkpoint | N
     record, journal, store = conversation.record, conversation.journal, core.store
     check_open(record)  # it may have been removed meanwhile
     journal.commit()
-    turns = [turn for number in range(1, record.turns + 1) if (turn := store.turn(record, number)) and turn.ended]
     target = store.turn(record, to) if to else None
-    undone = rewinds.undone_by(record.rewinds, turns, target)
+    undone = rewinds.undone_by(record.rewinds, store.ended_turns(record), target)
     tip = rewinds.tip(record.rewinds, store.last_ended_turn(record))
     before = replace(record)
     record.rewinds = (*record.rewinds, Rewinding(journal.last_seq + 1, to, undone, files, tip, left))

@@ -50,7 +50,7 @@ async def create(core: Core, record: Record, setup: str | None, caller: Env | No
 
 @asynccontextmanager
 async def branching(
-    core: Core, record: Record, source: Conversation, turn: int | None, caller: Env | None, *, is_latest: bool
+    core: Core, record: Record, source: Conversation, turn: int | None, caller: Env | None
 ) -> AsyncIterator[Draft]:
     """Like `drafting`, in a worktree with the commits and files of `source` after `turn`, or else now."""
     theirs, files = source.record.worktree, source.files
@@ -58,9 +58,8 @@ async def branching(
     checkout, worktree = await worktrees.plan(theirs.repository, record.id, core.launcher.home.worktrees, caller)
     scope = files.scope(Path(theirs.path))
     await files.settle()
-    if turn and not files.refusal:
-        never_ran = is_latest and turn not in files.ledger.turns  # as one that was withdrawn from the queue
-        state = files.usable(files.ledger.latest, turn) if never_ran else files.at(turn)
+    if turn is not None and not files.refusal:
+        state = files.at(turn)
     elif git := await worktrees.git_at(theirs.path, caller):
         state = Checkpoint(await checkpoints.snapshot(files.reading(git), scope=scope), await git.resolve("HEAD"))
     else:
