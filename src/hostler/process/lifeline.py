@@ -22,6 +22,7 @@ from msgspec import Struct
 from hostler.model.errors import SpawnFailed
 from hostler.process import keeper, markers
 from hostler.process.command import Command
+from hostler.process.sockets import drain
 from hostler.process.waiting import outlast
 
 # Not a virtual environment's interpreter, which reads a configuration that may lie in a workspace.
@@ -252,25 +253,13 @@ class Lifeline:
             self._loop.remove_writer(self._socket.fileno())
 
     def _on_readable(self) -> None:
-        """To the last byte: uvloop calls only once more if the other side has ended with something unread."""
-        while not self.gone.is_set():
-            try:
-                data, descriptors, _, _ = socket.recv_fds(self._socket, 4096, 64)
-            except BlockingIOError:
-                return
-            except ConnectionError:
-                data, descriptors = b"", []
-            self._on_data(data, descriptors)
-
-    def _on_data(self, data: bytes, descriptors: Sequence[int]) -> None:
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
-            self._received.append(socket.socket(fileno=descriptor))
-        *lines, self._heard = (self._heard + data).split(b"\n")
-        for line in lines:
-            self._on_line(line.decode(errors="replace"))
-        if not data:
-            self._on_end()
+        for data, descriptors, _ in drain(self._socket, 4096, 64):
+            self._received += (socket.socket(fileno=descriptor) for descriptor in descriptors)
+            *lines, self._heard = (self._heard + data).split(b"\n")
+            for line in lines:
+                self._on_line(line.decode(errors="replace"))
+            if not data:
+                self._on_end()
 
     def _on_line(self, line: str) -> None:
         match line.split(" ", 1):

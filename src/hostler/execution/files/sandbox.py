@@ -27,6 +27,7 @@ from hostler.execution.policy import Access, Policy
 from hostler.model.errors import SandboxUnavailable
 from hostler.process import Command
 from hostler.process.lifeline import INTERPRETER, INTERPRETER_ENV
+from hostler.process.sockets import drain
 
 Spawn = Callable[[Command, Policy], AbstractAsyncContextManager[Child]]
 
@@ -135,18 +136,10 @@ class _Channel:
             self._loop.remove_writer(self._socket.fileno())
 
     def _on_readable(self) -> None:
-        while not self._ended:  # uvloop calls only once more if the helper has ended with a call unread
-            try:
-                data, descriptors, flags, _ = socket.recv_fds(self._socket, 1 << 16, 1)
-            except BlockingIOError:
-                return
-            except OSError:
-                data, descriptors, flags = b"", [], 0
-            self._on_data(data, descriptors, flags)
+        for piece in drain(self._socket, 1 << 16, 1):
+            self._on_data(*piece)
 
     def _on_data(self, data: bytes, descriptors: list[int], flags: int) -> None:
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
         # The kernel drops a descriptor for which we have no room, and the next one must not take its turn.
         self._descriptors += descriptors or ([None] if flags & socket.MSG_CTRUNC else [])
         self._heard += data
