@@ -209,6 +209,26 @@ async def test_a_policy_that_appears_cuts_a_connected_host_off_until_it_is_lifte
         await daemon.remote.stop()
 
 
+async def test_a_watch_on_the_policy_that_has_died_is_begun_again_by_remote_on(home, tmp_path, monkeypatch):
+    async def broken(*_):
+        died.append(asyncio.current_task())
+        raise RuntimeError("The watch has failed.")
+
+    died = []
+    os.environ["HOSTLER_POLICY"] = str(policy := tmp_path / "policy.toml")
+    async with open_relay() as relay, open_service(Home()) as service:
+        daemon = Daemon(service, asyncio.Event(), on_demand=False)
+        with monkeypatch.context() as patch:
+            patch.setattr("hostler.daemon.remote.access.on_changes", broken)
+            await daemon.perform(ops.RemoteOn(relay.url))
+        assert [type(watch.exception()) for watch in died] == [RuntimeError]
+
+        assert (await daemon.perform(ops.RemoteOn(relay.url))).state == "connected"
+        policy.write_text("remote = false")
+        await until(lambda: daemon.remote.status.state == "off")
+        await daemon.remote.stop()
+
+
 @pytest.mark.limit("daemon.remote.devices:MAX_CONNECTIONS")
 async def test_a_link_expires_and_only_a_fresh_one_changes_a_devices_scope(monkeypatch):
     store = Store(None)
