@@ -60,7 +60,7 @@ def test_values_are_counted_and_text_is_not_however_it_is_escaped_and_cut(docume
 
 @pytest.mark.limit("model.nesting:MAX_VALUES", "model.prompts:MAX_PROMPT")
 async def test_a_models_answer_and_a_python_tools_result():
-    with pytest.raises(answers.BadAnswer, match="2,000,000 values"):
+    with pytest.raises(answers.BadAnswer, match="2,000,000 JSON values"):
         answers.read_answer(f'An odd quote: "\n```json\n{DENSE.decode()}\n```', {})
     assert not schemas.is_json(DENSE.decode(), {})
 

@@ -13,7 +13,7 @@ import msgspec
 
 from hostler.model.errors import HostlerError, Misuse, NotFound, NotLoggedIn, TooLarge, Unsupported, from_code
 from hostler.model.events import Failure
-from hostler.model.nesting import check_values
+from hostler.model.nesting import decode_json
 from hostler.rpc import jsonrpc
 from hostler.rpc.bridge import bridge
 from hostler.rpc.calls import Calls
@@ -48,19 +48,15 @@ class Editor:
     async def receive(self) -> jsonrpc.Message:
         """The next request or notification. Raises `Disconnected` at the end of input."""
         while True:
-            line = await self._channel.receive()
+            line = (await self._channel.receive()).removeprefix(b"\xef\xbb\xbf")
             if len(line) > MAX_LINE:
                 self.refuse(None, INVALID_REQUEST, f"A message may hold {MAX_LINE >> 20} MiB. Send less at once.")
                 continue
             try:
-                check_values(line, "The message")
-                message = jsonrpc.decode(line.removeprefix(b"\xef\xbb\xbf"))
-            except TooLarge as error:
-                self.refuse(None, INVALID_REQUEST, str(error))
-            except msgspec.ValidationError as error:
-                self.refuse(None, INVALID_REQUEST, f"That line is not a JSON-RPC message: {error}.")
-            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-                self.refuse(None, jsonrpc.PARSE_ERROR, f"That line is not JSON: {error}.")
+                message = decode_json(line, jsonrpc.Message, "That line is not JSON-RPC")
+            except (Misuse, TooLarge) as error:
+                is_json = isinstance(error, TooLarge) or isinstance(error.__cause__, msgspec.ValidationError)
+                self.refuse(None, INVALID_REQUEST if is_json else jsonrpc.PARSE_ERROR, str(error))
             else:
                 if message.method is not None:
                     return message
@@ -108,11 +104,11 @@ class Editor:
             response = await self._calls.make(send)
             if response.error:
                 raise HostlerError(response.error.message)
-            return msgspec.json.decode(response.result, type=answer)
+            return decode_json(response.result, answer)
         except asyncio.CancelledError:
             self._send(jsonrpc.notification("$/cancel_request", {"requestId": asked[0]}))
             raise
-        except (HostlerError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except HostlerError as error:
             log.warning("The editor did not answer %s: %s", method, error)
             return None
 

@@ -8,8 +8,6 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from hostler.acp import frames, inputs
 from hostler.acp.editor import Editor, Json, log, on_stdio
 from hostler.acp.session import Session
@@ -20,6 +18,7 @@ from hostler.model.catalog import Offer
 from hostler.model.errors import Disconnected, HostlerError, Misuse, NotFound
 from hostler.model.events import Failure
 from hostler.model.failures import failure_of
+from hostler.model.nesting import decode_json
 from hostler.model.settings import McpServer
 from hostler.model.views import ConversationInfo
 from hostler.rpc import jsonrpc
@@ -224,10 +223,8 @@ class Server:
 
 
 def _decode(message: jsonrpc.Message, shape: type) -> Any:
-    try:
-        return msgspec.json.decode(b"{}" if bytes(message.params) == b"null" else message.params, type=shape)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise Misuse(f"The params of {message.method} cannot be used: {error}.") from None
+    params = b"{}" if bytes(message.params) == b"null" else message.params
+    return decode_json(params, shape, f"The params of {message.method} cannot be used")
 
 
 def _absolute(cwd: str) -> str:

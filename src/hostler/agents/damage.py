@@ -1,7 +1,6 @@
 """Output of an agent's that cannot be taken as it is."""
 
 import json
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -9,12 +8,12 @@ from msgspec.structs import replace
 from hostler.agents.signals import Asked, Signal, Spent
 from hostler.model.details import Mcp, Other
 from hostler.model.events import Raw, Spend, ToolEnded, ToolStarted
-from hostler.model.nesting import MAX_DEPTH, too_deep
+from hostler.model.nesting import TOO_DEEP, too_deep
 from hostler.rpc import jsonrpc
 
 _MOST_SPENT = 10**10  # tokens or dollars in one report, so that no sum of them overflows the store
 _LOG_FIELDS = {"level", "severity", "msg", "message"}  # no frame that is waited for has one
-_TOO_DEEP = f"(left out: it is nested more than {MAX_DEPTH} levels deep)"
+_LEFT_OUT = f"(left out: it is {TOO_DEEP})"
 
 
 def whole_characters(data: bytes) -> bytes:
@@ -50,12 +49,8 @@ def storable(signal: Signal) -> Signal:
         case Spent(usage, used, most):
             figures = (*msgspec.structs.astuple(usage), used, most)
             return signal if all(abs(each or 0) < _MOST_SPENT for each in figures) else Spent(Spend())
-        case Raw(frame) if _is_too_deep(frame):
-            return replace(signal, frame=_TOO_DEEP)
+        case Raw(frame) if too_deep(frame):
+            return replace(signal, frame=_LEFT_OUT)
         case ToolStarted() | ToolEnded() | Asked() if isinstance(detail := signal.detail, Mcp | Other):
-            return replace(signal, detail=replace(detail, input=_TOO_DEEP)) if _is_too_deep(detail.input) else signal
+            return replace(signal, detail=replace(detail, input=_LEFT_OUT)) if too_deep(detail.input) else signal
     return signal
-
-
-def _is_too_deep(value: Any) -> bool:
-    return too_deep({"": value})

@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from hostler.model.nesting import too_many_values
+from hostler.model.errors import HostlerError
+from hostler.model.nesting import decode_json
 
 Json = dict[str, Any]
 
@@ -21,11 +22,9 @@ def in_words(output: Json) -> str:
 def is_json(reply: str, output: Json | None) -> bool:
     """True too if none was asked for. The schema itself is not checked."""
     if output is not None:
-        if too_many_values(reply):
-            return False
         try:
-            msgspec.json.decode(reply, type=Any if output else dict)
-        except (msgspec.DecodeError, RecursionError):
+            decode_json(reply, object if output else dict)
+        except HostlerError:
             return False
     return True
 

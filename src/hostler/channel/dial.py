@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Literal
 from urllib.request import getproxies, proxy_bypass
 
@@ -20,6 +20,7 @@ from hostler.channel.responder import BAD_HANDSHAKE
 from hostler.channel.stream import PATIENCE, SecureStream
 from hostler.model.errors import Disconnected, Misuse, from_code
 from hostler.model.hosts import is_loopback
+from hostler.model.nesting import decode_json
 from hostler.rpc.channel import unreachable
 from hostler.rpc.websocket import WebSocket
 
@@ -190,21 +191,19 @@ async def _open_carrier(address: Address) -> AsyncIterator[Carrier]:
 
 
 def _read_greeting(text: bytes) -> Greeting:
-    try:
+    with suppress(Misuse):
         if len(text) <= 1024:
-            return msgspec.json.decode(text, type=Greeting)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        pass
+            return decode_json(text, Greeting)
     raise Disconnected("That server does not greet as a hostler relay does. Check the URL.")
 
 
 def _read_answer(answer: bytes, hello: Hello) -> Welcome:
     """Raises the host's refusal."""
     try:
-        verdict = msgspec.json.decode(answer, type=_Verdict)
+        verdict = decode_json(answer, _Verdict)
         if verdict.accepted:
-            return msgspec.json.decode(answer, type=Welcome)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return decode_json(answer, Welcome)
+    except Misuse:
         raise Broken("the host's answer is malformed") from None
     message = verdict.message.replace(hello.pairing, "[redacted]") if hello.pairing else verdict.message
     raise from_code(verdict.code, "".join(filter(str.isprintable, message)))

@@ -5,7 +5,8 @@ import msgspec
 from hostler.channel.hello import Hello, Welcome
 from hostler.channel.noise import Broken, HostHandshake, PrivateKey, PublicKey, prologue
 from hostler.channel.stream import PATIENCE, SecureStream, Write
-from hostler.model.errors import HostlerError
+from hostler.model.errors import HostlerError, Misuse
+from hostler.model.nesting import decode_json
 
 BAD_HANDSHAKE = 4400  # the close code for a stream whose first frame `read` refused
 
@@ -23,8 +24,8 @@ class Responder:
         """The device's key, and what it asks for. Raises `Broken`."""
         self._handshake = HostHandshake(self._own_key, self._prologue, bytes(frame))
         try:
-            return self._handshake.device_key, msgspec.json.decode(self._handshake.payload, type=Hello)
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return self._handshake.device_key, decode_json(self._handshake.payload, Hello)
+        except Misuse:
             raise Broken("the device's hello is malformed") from None
 
     def accept(self, welcome: Welcome, write: Write, *, patience: float = PATIENCE) -> SecureStream:

@@ -9,6 +9,7 @@ from hostler import protocol as ops
 from hostler.client.links import Link
 from hostler.client.multiplex import as_daemon_error
 from hostler.model.errors import HostlerError, Misuse
+from hostler.model.nesting import decode_json
 from hostler.rpc import jsonrpc
 from hostler.rpc.stream import LineStream
 
@@ -16,9 +17,9 @@ from hostler.rpc.stream import LineStream
 async def answer(link: Link, stream: LineStream, line: bytes) -> bytes:
     """The response. What a stream yields has been written before it."""
     try:
-        message = jsonrpc.decode(line)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        return failure(None, Misuse(f"That line is not a JSON-RPC request: {error}."), jsonrpc.PARSE_ERROR)
+        message = decode_json(msgspec.Raw(line), jsonrpc.Message, "That line is not a JSON-RPC request")
+    except Misuse as error:
+        return failure(None, error, jsonrpc.PARSE_ERROR)
     try:
         operation = ops.decode(message.method or "", message.params)
         return jsonrpc.response(message.id, await _perform(link, stream, operation))

@@ -13,7 +13,7 @@ from msgspec import Raw, Struct
 from hostler import protocol as ops
 from hostler.client.links import Link
 from hostler.model.errors import Disconnected, HostlerError, Misuse, TooLarge
-from hostler.model.nesting import check_values
+from hostler.model.nesting import check_values, decode_json
 from hostler.rpc.calls import detach
 
 log = logging.getLogger("hostler")
@@ -75,9 +75,9 @@ class Multiplexer:
 
     async def _take(self, text: bytes) -> None:
         try:
-            message = msgspec.json.decode(text, type=_Message)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            await self._answer(None, described(Misuse(f"That message is not a call: {error}.")))
+            message = decode_json(Raw(text), _Message, "That message is not a call")  # `_start` counts its values
+        except Misuse as error:
+            await self._answer(None, described(error))
             return
         if message.cancel is not None:
             if self._calls.get(message.cancel) in self._watching:

@@ -5,7 +5,7 @@ import msgspec
 from hostler.host.core import Core
 from hostler.host.directing.mandate import outsider
 from hostler.mcp.stdio import METHOD
-from hostler.model.errors import Misuse
+from hostler.model.nesting import decode_json
 from hostler.model.settings import Settings
 from hostler.rpc import jsonrpc
 from hostler.rpc.stream import LineStream
@@ -28,10 +28,7 @@ def is_greeting(line: bytes) -> bool:
 
 async def serve(core: Core, stream: LineStream, line: bytes) -> None:
     """Until the end of its input, which ends in `Disconnected`."""
-    try:
-        greeting = msgspec.json.decode(line, type=_Greeting)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise Misuse(f"Bad argument for {METHOD}: {error}.") from None
+    greeting = decode_json(line, _Greeting, f"Bad argument for {METHOD}")
     ceiling, stream.half_open = greeting.params, True
     async with outsider(core, ceiling.cwd, ceiling.settings, ceiling.environment) as tools:
         await stream.write(jsonrpc.response(greeting.id, None))

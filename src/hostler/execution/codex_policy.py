@@ -18,6 +18,7 @@ from hostler.execution.repository import pointed_at
 from hostler.execution.shapes import Shape, is_real, shape_for
 from hostler.execution.wire import to_path, to_uri
 from hostler.model.errors import Misuse, SandboxUnavailable, TooLarge
+from hostler.model.nesting import decode_json
 
 MAX_BYTES = 1 << 20
 MAX_PATH = 4096
@@ -216,12 +217,9 @@ def _policy(plan: _Plan, directories: tuple[str, ...], found: tuple[tuple[str, A
 
 @lru_cache(64)
 def _plan(text: bytes, tmpdir: str) -> _Plan | Policy | None:
-    try:
-        sandbox: _Sandbox | None = msgspec.json.decode(text or b"null", type=_Sandbox | None)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise Misuse(f"The sandbox policy is malformed: {error}. Send one in Codex's form.") from None
-    if sandbox is None:
+    if text in (b"", b"null"):
         return None
+    sandbox = decode_json(text, _Sandbox, "The sandbox policy is malformed, or not in Codex's form")
     if whole := sandbox.exact:
         paths = {Path(os.fsdecode(unquote_to_bytes(path))): access for path, access in whole.paths}
         if any(not path.is_absolute() or "\0" in str(path) for path in paths):

@@ -18,7 +18,7 @@ from hostler.gateway.codecs.responses import Responses
 from hostler.gateway.codecs.writing import Exchange
 from hostler.gateway.form import Json, Piece, Refusal
 from hostler.gateway.runs import Runs
-from hostler.model.errors import NotAllowed
+from hostler.model.errors import NotAllowed, TooLarge
 from hostler.rpc.http import bearer_token, json_response, keep_alive
 
 MAX_BODY = 32 * 2**20
@@ -146,6 +146,8 @@ def _refusal(request: web.Request, error: Exception) -> Refusal:
             return Refusal(405, f"{request.path!r} takes {' or '.join(sorted(error.allowed_methods))}.")
         case web.HTTPRequestEntityTooLarge():
             return Refusal(413, f"The body is over the limit of {MAX_BODY // 2**20} MiB. Shorten the history.")
+        case TooLarge():
+            return Refusal(413, str(error))
         case web.RequestPayloadError() | ConnectionError() | zlib.error():
             return Refusal(400, "The body is cut short, or not in the encoding that its headers name.")
     _log.error("The gateway failed to answer %r", request.path, exc_info=error)

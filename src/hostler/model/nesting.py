@@ -1,19 +1,42 @@
-"""How deep JSON from outside may go, and how many values it may hold."""
+"""Reading JSON from outside: how deep it may go, and how many values it may hold."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from hostler.model.errors import TooLarge
+from msgspec import Raw, json
+
+from hostler.model.errors import Misuse, TooLarge
 
 MAX_DEPTH = 100  # of a schema or of a call's arguments; an agent's own parser gives up soon after
 MAX_VALUES = 2_000_000  # once parsed each takes up to 100 bytes, however short its text
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 _STEP = 2**16
 
+T = TypeVar("T")
 
-def too_deep(value: dict[str, Any]) -> bool:
+
+def decode_json(
+    text: bytes | str | Raw, shape: type[T], complaint: str = "Bad JSON", hook: Callable[[type, Any], Any] | None = None
+) -> T:
+    """Raises `TooLarge` for too many values, and for any other fault a `Misuse` that begins with `complaint`.
+
+    A `Raw` is not counted again: it is part of a text that was, or a line from a `LineSplitter`.
+    """
+    if len(text) > MAX_VALUES and not isinstance(text, Raw):
+        check_values(text, "The message")
+    try:
+        return json.decode(text, type=shape, dec_hook=hook)
+    except ValueError as error:
+        raise Misuse(f"{complaint}: {error!s:.1000}.") from error
+    except RecursionError:
+        raise Misuse(f"{complaint}: it is {TOO_DEEP}.") from None
+
+
+def too_deep(value: object) -> bool:
     """What parses at one depth of the stack may not at another, so this is checked."""
-    level: list[Any] = [value]
-    for _ in range(MAX_DEPTH):
+    level: list[Any] = [[value]]
+    for _ in range(MAX_DEPTH + 1):
         level = [
             inner
             for outer in level
@@ -26,15 +49,16 @@ def too_deep(value: dict[str, Any]) -> bool:
 
 
 def check_values(text: bytes | str, what: str) -> None:
-    """Call it before parsing."""
-    if too_many_values(text):
+    """For text that is bound for another parser."""
+    if len(text) > MAX_VALUES:
+        check_count(count_values(text), what)
+
+
+def check_count(values: int, what: str) -> None:
+    if values > MAX_VALUES:
         raise TooLarge(
             f"{what} holds more than {MAX_VALUES:,} JSON values, the limit. Put such data in a string or a file."
         )
-
-
-def too_many_values(text: bytes | str) -> bool:
-    return len(text) > MAX_VALUES and count_values(text) > MAX_VALUES
 
 
 def count_values(text: bytes | str) -> int:

@@ -7,7 +7,7 @@ from msgspec import Struct, json
 from hostler.model.dialogue import Call, Message
 from hostler.model.dialogue import Image as Image
 from hostler.model.errors import Misuse, TooLarge
-from hostler.model.nesting import MAX_DEPTH, too_deep
+from hostler.model.nesting import TOO_DEEP, too_deep
 
 MAX_PROMPT = 32 * 2**20
 MAX_SCHEMA = 256 * 2**10  # checking one holds up the host
@@ -88,8 +88,8 @@ def check_prompt(prompt: Prompt) -> None:
     if prompt.messages and prompt.messages[-1].role != "user":
         raise Misuse("The last of the `messages` must be the user's, since no agent goes on with a begun reply.")
     calls = (part for message in prompt.messages for part in message.parts if isinstance(part, Call))
-    if any(map(too_deep, (prompt.output or {}, *(call.arguments for call in calls)))):
-        raise TooLarge(f"A schema, or a call's arguments, may be nested {MAX_DEPTH} levels deep. Flatten it.")
+    if any(map(too_deep, (prompt.output, *(call.arguments for call in calls)))):
+        raise TooLarge(f"A schema or a call's arguments are {TOO_DEEP}. Flatten it.")
     if prompt.output and len(json.encode(prompt.output)) > MAX_SCHEMA:
         raise TooLarge(f"The schema of an answer may hold {MAX_SCHEMA >> 10} KiB. Ask for a simpler one.")
     attached = sum(map(_size, prompt.attachments)) + len(prompt.message_id or "")

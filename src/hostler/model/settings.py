@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, json, structs
 
 from hostler.model.dialogue import Bare
 from hostler.model.errors import Misuse, TooLarge
-from hostler.model.nesting import MAX_DEPTH, too_deep
+from hostler.model.nesting import TOO_DEEP, too_deep
 from hostler.model.sandbox import SandboxRules
 
 Approve = Literal["ask", "auto", "deny"]
@@ -77,8 +77,8 @@ def check_settings(settings: Settings) -> None:
         raise Misuse("Two tools have the same name. Rename one.")
     bare = settings.bare or Bare()
     schemas = [tool.schema for tool in settings.tools] + [tool.schema for tool in bare.tools]
-    if any(map(too_deep, (bare.output or {}, *schemas))):
-        raise TooLarge(f"A schema may be nested {MAX_DEPTH} levels deep. Flatten it.")
+    if any(map(too_deep, (bare.output, *schemas))):
+        raise TooLarge(f"A schema is {TOO_DEEP}. Flatten it.")
     if len(json.encode(structs.replace(settings, instructions="", bare=None))) > MAX_SETTINGS:
         raise TooLarge(f"Apart from instructions, the settings may hold {MAX_SETTINGS >> 20} MiB. Shorten the longest.")
     if settings.bare:

@@ -7,6 +7,7 @@ import msgspec
 
 from hostler.model.errors import Misuse
 from hostler.model.events import Event
+from hostler.model.nesting import decode_json
 from hostler.model.remote import RemoteStatus
 from hostler.protocol.base import *
 from hostler.protocol.conversations import *
@@ -34,10 +35,7 @@ def item_type(operation: type[Operation[Any]]) -> Any:
 def decode(method: str, params: msgspec.Raw) -> Operation[Any]:
     if method not in OPERATIONS:
         raise Misuse(f"There is no operation {method!r}. Choose one of {', '.join(OPERATIONS)}.")
-    try:
-        return msgspec.json.decode(params, type=OPERATIONS[method])
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise Misuse(f"Bad argument for {method}: {error}.") from None
+    return decode_json(params, OPERATIONS[method], f"Bad argument for {method}")
 
 
 OPERATIONS = {method_of(operation): operation for operation in Operation.__subclasses__()}

@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TypeVar, cast
 
-import msgspec
 from aiohttp import WSCloseCode, web
 from yarl import URL
 
 from hostler.channel import envelope
 from hostler.channel.envelope import AskToken, Enrol, Enrolled, Reason, Refusal, Token, host_id
-from hostler.model.errors import ServiceFailed
+from hostler.model.errors import Misuse, ServiceFailed
+from hostler.model.nesting import decode_json
 from hostler.relay.connections import Connection, Pool
 from hostler.relay.enrolments import Enrolments
 from hostler.relay.limits import KIB, Limits
@@ -154,10 +154,10 @@ async def _body(request: web.BaseRequest, call: type[T]) -> T:
     try:
         if (request.content_length or 0) > BODY_BYTES:
             raise web.HTTPRequestEntityTooLarge(BODY_BYTES, request.content_length or 0)
-        return msgspec.json.decode(await request.clone(client_max_size=BODY_BYTES).read(), type=call)
+        return decode_json(await request.clone(client_max_size=BODY_BYTES).read(), call)
     except web.HTTPRequestEntityTooLarge:
         raise Refused(413, "too_large", f"A call holds at most {BODY_BYTES} bytes.") from None
-    except (ValueError, RecursionError):
+    except Misuse:
         raise Refused(400, "bad_request", "Send a JSON object with a `credential` of 16 to 256 characters.") from None
 
 

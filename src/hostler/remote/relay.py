@@ -12,6 +12,7 @@ from yarl import URL
 from hostler.channel import envelope
 from hostler.channel.dial import FRAME_LIMIT, Carrier, explained, proxy_for, tls_for, unexpected
 from hostler.model.errors import Disconnected, Misuse, NotLoggedIn
+from hostler.model.nesting import decode_json
 
 ANSWER_BYTES = 4096
 MESSAGE_BYTES = FRAME_LIMIT + envelope.HEADER.size  # the most that a relay passes on, also from a stranger
@@ -87,8 +88,8 @@ class Relay:
         status, body = await self._post(http, envelope.TOKENS, envelope.AskToken(self._credential))
         if status == 404 and _code(body) == "unknown_host":
             return None
-        with suppress(ValueError, RecursionError):
-            token = msgspec.json.decode(body, type=envelope.Token).token
+        with suppress(Misuse):
+            token = decode_json(body, envelope.Token).token
             if status == 200 and token and token.isascii() and token.isprintable():
                 return token
         raise unexpected(status)
@@ -138,6 +139,6 @@ class Relay:
 
 
 def _code(body: bytes) -> str | None:
-    with suppress(ValueError, RecursionError):
-        return msgspec.json.decode(body, type=envelope.Refusal).error.code
+    with suppress(Misuse):
+        return decode_json(body, envelope.Refusal).error.code
     return None

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
+from hostler.model.errors import Misuse
+from hostler.model.nesting import decode_json
 from hostler.model.settings import TOOL_SERVER, ToolSpec
 from hostler.rpc import jsonrpc
 from hostler.version import __version__
@@ -42,13 +43,13 @@ class Server:
     def receive(self, line: bytes) -> bytes | Called | Cancelled:
         """What to send back, which may be nothing, or what is left to the caller."""
         try:
-            message = jsonrpc.decode(line) if line.strip() else jsonrpc.Message()
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            return _failure(None, jsonrpc.PARSE_ERROR, f"That is no JSON-RPC message: {error}")
+            message = decode_json(Raw(line.strip() or b"{}"), jsonrpc.Message, "That is no JSON-RPC message")
+        except Misuse as error:
+            return _failure(None, jsonrpc.PARSE_ERROR, str(error))
         try:
-            params = msgspec.json.decode(message.params, type=_Params | None) or _Params()
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            return b"" if message.id is None else _failure(message.id, jsonrpc.INVALID_PARAMS, f"Bad params: {error}")
+            params = _Params() if message.params == Raw(b"null") else decode_json(message.params, _Params, "Bad params")
+        except Misuse as error:
+            return b"" if message.id is None else _failure(message.id, jsonrpc.INVALID_PARAMS, str(error))
         if message.method == "notifications/cancelled" and params.request_id is not None:
             return Cancelled(params.request_id)
         if message.id is None or message.method is None:

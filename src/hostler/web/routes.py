@@ -11,7 +11,7 @@ from msgspec.structs import FieldInfo
 
 from hostler import protocol as ops
 from hostler.model.errors import Misuse
-from hostler.model.nesting import check_values
+from hostler.model.nesting import decode_json
 from hostler.model.prompts import Prompt
 
 PREFIX = "/api"
@@ -40,11 +40,8 @@ class Route:
 
     def read(self, request: web.Request, body: bytes) -> ops.Operation[Any]:
         """A field may come from the path, the query or the body, but from only one, so none is ever ignored."""
-        check_values(body, "The body")
-        try:
-            given = msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}", type=dict[str, Raw])
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise Misuse(f"The body must be a JSON object: {error}.") from None
+        body = body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}"
+        given = decode_json(body, dict[str, Raw], "The body must be a JSON object")
         texts = {name: request.query.getall(name) for name in request.query}
         for name in (*given, *texts):
             if name not in self.fields:

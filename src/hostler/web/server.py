@@ -7,7 +7,8 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from hostler.model.errors import Misuse, NotAllowed
+from hostler.model.errors import NotAllowed
+from hostler.model.nesting import decode_json
 from hostler.rpc.http import json_response
 from hostler.rpc.lines import MAX_LINE
 from hostler.web import STATIC
@@ -72,10 +73,9 @@ async def _describe(door: Door, request: web.Request) -> web.Response:
 
 
 async def _log_in(door: Door, request: web.Request) -> web.Response:
+    body = await request.clone(client_max_size=LOGIN_BYTES).read()
+    login = decode_json(body, Login, 'A login is {"code": CODE}')
     try:
-        login = msgspec.json.decode(await request.clone(client_max_size=LOGIN_BYTES).read(), type=Login)
         return json_response({"token": door.log_in(login.code, login.token)})
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise Misuse(f'A login is {{"code": CODE}}: {error}.') from None
     except NotAllowed as error:
         raise Stranger(str(error)) from None

@@ -12,7 +12,8 @@ import msgspec
 from hostler.agents.base import Env, Launch
 from hostler.agents.state import private_state
 from hostler.execution.policy import Access
-from hostler.model.nesting import too_many_values
+from hostler.model.errors import HostlerError
+from hostler.model.nesting import decode_json
 from hostler.rpc.lines import MAX_LINE
 
 T = TypeVar("T")
@@ -107,9 +108,8 @@ def read_json(path: Path, shape: type[T]) -> T | None:
     try:
         if not path.is_file() or path.stat().st_size > MAX_LINE:  # a command in the sandbox can write some of them
             return None
-        text = path.read_bytes().removeprefix(BOM_UTF8)
-        return None if too_many_values(text) else msgspec.json.decode(text, type=shape)
-    except (OSError, ValueError, RecursionError):
+        return decode_json(path.read_bytes().removeprefix(BOM_UTF8), shape)
+    except (OSError, ValueError, HostlerError):
         return None
 
 

@@ -14,8 +14,8 @@ import msgspec
 from hostler.agents.codex.frames import FileContent
 from hostler.agents.files import replace_file
 from hostler.execution.filewatch import on_changes
-from hostler.model.errors import AgentFailed
-from hostler.model.nesting import too_many_values
+from hostler.model.errors import AgentFailed, Misuse, TooLarge
+from hostler.model.nesting import decode_json
 
 
 class _Account(msgspec.Struct):
@@ -56,17 +56,17 @@ class Logins:
     async def _copy(self, path: Path) -> bytes | None:
         """None if a command has removed it, or left anything but a whole JSON object there."""
         try:
-            data = msgspec.json.decode(await self._call("fs/readFile", path=str(path)), type=FileContent).data_base64
-            return data if not too_many_values(data) and msgspec.json.decode(data, type=dict) else None
-        except (AgentFailed, msgspec.DecodeError, UnicodeError, RecursionError):
+            data = decode_json(await self._call("fs/readFile", path=str(path)), FileContent).data_base64
+            return data if decode_json(data, dict) else None
+        except (AgentFailed, Misuse, TooLarge):
             return None
 
 
 def _may_be_refresh(old: bytes, new: bytes) -> bool:
     """A refresh changes tokens. It never logs in, or changes the API key or the account."""
     try:
-        return msgspec.json.decode(old, type=_Owner) == msgspec.json.decode(new, type=_Owner)
-    except msgspec.DecodeError:
+        return decode_json(old, _Owner) == decode_json(new, _Owner)
+    except Misuse:
         return False
 
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from hostler.model.nesting import too_many_values
+from hostler.model.errors import TooLarge
+from hostler.model.nesting import check_values
 
 Row = dict[str, Any]
 Versions = dict[str, dict[str, str]]  # by table, and by session and key
@@ -151,7 +152,7 @@ def gather(copy: Connection, ledger: Ledger) -> list[Change]:
         size += _ROW_BYTES + sum(len(value) for value in (change.row or {}).values() if isinstance(value, str | bytes))
         if size > MAX_BYTES:
             raise sqlite3.DataError("it has grown by more than 1 GiB at once")
-        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError, TooLarge):
             if change.row:
                 change.row[change.table.owner] = change.owner
                 _disarm(change.table, change.row, ledger)
@@ -181,8 +182,7 @@ def _disarm(table: Table, row: Row, ledger: Ledger) -> None:
 
 
 def _decode(text: str) -> Any:
-    if too_many_values(text):
-        raise ValueError
+    check_values(text, "A row")
     return json.loads(text, parse_constant=int)  # which refuses NaN, as OpenCode would
 
 

@@ -152,7 +152,7 @@ class Session:
             raise wire.to_exception(answer.error, of_file=method.name.startswith("fs/"))
         try:
             return msgspec.json.decode(answer.result, type=method.result)
-        except msgspec.DecodeError as error:
+        except (ValueError, RecursionError) as error:
             raise self._strange(error) from None
 
     def _strange(self, fault: object) -> HostlerError:
@@ -250,7 +250,7 @@ class Session:
     def _decode(self, data: bytes) -> Message:
         try:
             return jsonrpc.decode(data)
-        except (msgspec.DecodeError, UnicodeError) as error:
+        except (ValueError, RecursionError) as error:
             raise self._strange(error) from None
 
     def _dispatch(self, message: Message) -> Listener | None:

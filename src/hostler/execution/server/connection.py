@@ -17,20 +17,19 @@ from hostler.execution.server.machine import Machine
 from hostler.execution.server.peer import Peer
 from hostler.execution.server.session import Session, Sessions
 from hostler.model.errors import Disconnected, HostlerError, InvalidState, Misuse, TooLarge, Unsupported
-from hostler.model.nesting import check_values, too_many_values
+from hostler.model.nesting import decode_json
 from hostler.rpc import jsonrpc
 
 log = logging.getLogger("hostler")
 
 NO_ID = -1
-UNDECODABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 LEADING_ID = re.compile(
     rb'\s*\{(?:\s*"(?:jsonrpc|method)"\s*:\s*"[\w./]*"\s*,)*\s*"id"\s*:\s*(0|-?[1-9]\d*|"[ !#-\[\]-~]*")\s*,'
 )
 
 P = TypeVar("P")
 R = TypeVar("R")
-Route = tuple[Callable[[msgspec.Raw], Any], Callable[[Any], Awaitable[object]]]
+Route = tuple[type[Any], Callable[[Any], Awaitable[object]]]
 
 
 class Connection:
@@ -110,11 +109,11 @@ class Connection:
             if not isinstance(error, HostlerError | OSError):
                 log.exception("A request failed")
             failure = wire.to_error(error, exact=self._peer.ours)
-            self._channel.send(wire.encode({"id": _guess_id(data) if id is None else id, "error": failure}))
+            self._channel.send(wire.encode({"id": _guess_id(data, error) if id is None else id, "error": failure}))
 
     def _call(self, method: str, params: msgspec.Raw) -> Awaitable[object]:
         if method == wire.INITIALIZE.name:
-            decode, handler = _route(wire.INITIALIZE, self._initialize)[1]
+            shape, handler = _route(wire.INITIALIZE, self._initialize)[1]
         elif not self._routes:
             raise InvalidState("The handshake has not ended. Send `initialize`, and then `initialized`.")
         elif method not in self._routes:
@@ -124,11 +123,9 @@ class Connection:
         elif len(self._tasks) > limits.REQUESTS and method != wire.TERMINATE.name:  # which ends what others wait for
             raise TooLarge(f"A connection has at most {limits.REQUESTS} requests in flight. Wait for some answers.")
         else:
-            decode, handler = self._routes[method]
-        try:
-            return handler(decode(params if params != wire.NULL else msgspec.Raw(b"{}")))
-        except UNDECODABLE as error:
-            raise Misuse(f"The params of {method} are not valid: {error}.") from None
+            shape, handler = self._routes[method]
+        params = params if params != wire.NULL else msgspec.Raw(b"{}")
+        return handler(decode_json(params, shape, f"The params of {method} are not valid"))
 
     async def _initialize(self, params: wire.Initialize) -> wire.Initialized:
         if self._session:
@@ -180,7 +177,7 @@ class Connection:
 
 
 def _route(method: wire.Method[P, R], handler: Callable[[P], Awaitable[R | Encoded]]) -> tuple[str, Route]:
-    return method.name, (msgspec.json.Decoder(method.params).decode, handler)
+    return method.name, (method.params, handler)
 
 
 async def _constant(value: R, _: wire.Body) -> R:
@@ -190,14 +187,13 @@ async def _constant(value: R, _: wire.Body) -> R:
 def _decode(data: bytes) -> jsonrpc.Message:
     if len(data) > limits.MESSAGE_BYTES:
         raise TooLarge(f"A message is at most {limits.MESSAGE_BYTES >> 20} MiB. Write a large file in blocks.")
-    check_values(data, "The message")
     try:
-        return jsonrpc.decode(data)
-    except UNDECODABLE as error:
-        raise InvalidState(f"This is not a JSON-RPC message: {error}.") from None
+        return decode_json(data, jsonrpc.Message, "This is not a JSON-RPC message")
+    except Misuse as error:
+        raise InvalidState(str(error)) from None
 
 
-def _guess_id(data: bytes) -> object:
+def _guess_id(data: bytes, error: Exception) -> object:
     """The sender of an oversized request waits for its answer like any other."""
-    found = (len(data) > limits.MESSAGE_BYTES or too_many_values(data)) and LEADING_ID.match(data, endpos=256)
+    found = isinstance(error, TooLarge) and LEADING_ID.match(data, endpos=256)
     return msgspec.Raw(found[1]) if found else NO_ID

@@ -5,11 +5,11 @@ import os
 import re
 from urllib.parse import quote, unquote_to_bytes
 
-import msgspec
 import pybase64
 from msgspec import Raw
 
 from hostler.model import errors
+from hostler.model.nesting import decode_json
 
 _PLAIN_URI = re.compile(r"file://((?:/(?!\.\.?(?:/|$))[\w.@+=,~-]+)+)", re.ASCII)
 _URI = re.compile(r"file:(?://([^/?#]*))?(/[^?#]*)", re.IGNORECASE)
@@ -28,11 +28,7 @@ def unpack(field: Raw) -> bytes:
             return pybase64.b64decode(text[1:-1], validate=True)
     except ValueError:
         pass  # JSON may escape any character
-    try:
-        data: bytes | None = msgspec.json.decode(field, type=bytes | None)
-    except msgspec.DecodeError:
-        raise errors.Misuse("Bytes must be a string in base64, with its padding.") from None
-    return data or b""
+    return b"" if text == b"null" else decode_json(field, bytes, "Bytes must be a string in base64, with its padding")
 
 
 def to_uri(path: str) -> str:

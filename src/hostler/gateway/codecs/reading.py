@@ -1,6 +1,7 @@
 """What reading a request takes in every protocol: decoding that names the field at fault, and one shape of history."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from typing import Annotated, Literal, TypeVar, get_args
 
@@ -10,9 +11,8 @@ from msgspec import Meta, structs
 
 from hostler.gateway.form import Ask, Json, Refusal
 from hostler.model.dialogue import Bare, Call, Image, Message, Part, Result, Text
-from hostler.model.nesting import MAX_DEPTH, MAX_VALUES, count_values, too_deep, too_many_values
-
-_TOO_MANY = f"The body holds more than {MAX_VALUES:,} JSON values, the limit. Shorten the history."
+from hostler.model.errors import Misuse
+from hostler.model.nesting import MAX_VALUES, TOO_DEEP, check_count, count_values, decode_json, too_deep
 
 T = TypeVar("T")
 Role = Literal["user", "assistant", "system", "developer"]
@@ -41,16 +41,11 @@ class DataUrl:
 
 
 def decode(body: bytes, kind: type[T]) -> T:
-    if too_many_values(body):
-        raise Refusal(413, _TOO_MANY)
     try:
-        return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=kind, dec_hook=lambda cls, raw: cls(raw))
-    except msgspec.ValidationError as error:
-        raise _invalid(str(error)) from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Refusal(400, f"The body is not JSON in UTF-8: {error}.") from None
-    except RecursionError:
-        raise Refusal(400, f"The body is nested too deeply. The limit is {MAX_DEPTH} levels.") from None
+        return decode_json(body.removeprefix(BOM_UTF8), kind, "The body is not JSON", lambda cls, raw: cls(raw))
+    except Misuse as error:
+        cause = error.__cause__
+        raise _invalid(str(cause)) if isinstance(cause, msgspec.ValidationError) else Refusal(400, str(error)) from None
 
 
 def _invalid(error: str) -> Refusal:
@@ -90,11 +85,10 @@ class History:
         self._characters += len(text)
         if self._characters > MAX_VALUES:  # which spares an ordinary request the counting
             self._values += count_values(text)
-            if self._values > MAX_VALUES:
-                raise Refusal(413, _TOO_MANY)
+            check_count(self._values, "The body")
         try:
-            return msgspec.json.decode(text or "{}", type=Json)
-        except (msgspec.DecodeError, RecursionError):
+            return decode_json(text or "{}", Json)
+        except Misuse:
             return {"arguments": text}
 
     def add(self, entry: int, role: Role, parts: Iterable[Part]) -> None:
@@ -146,7 +140,7 @@ class History:
         if call.id in self._calls:
             raise self._refusal(entry, f"Two calls have the id {call.id!r}.")
         if too_deep(call.arguments):
-            raise self._refusal(entry, f"A call's arguments are nested more than {MAX_DEPTH} levels deep.")
+            raise self._refusal(entry, f"A call's arguments are {TOO_DEEP}.")
         self._calls[call.id] = call, entry
 
     def _answer(self, entry: int, result: Result) -> None:
@@ -182,9 +176,9 @@ def _check(bare: Bare) -> None:
         if tool.name in names:
             raise Refusal(400, f"Two tools are named {tool.name!r}.", field="tools")
         if too_deep(tool.schema):
-            raise Refusal(400, f"The schema of {tool.name!r} is more than {MAX_DEPTH} levels deep.", field="tools")
+            raise Refusal(400, f"The schema of {tool.name!r} is {TOO_DEEP}.", field="tools")
         names.add(tool.name)
     if bare.tool_choice == "required" and not (names if bare.forced_tool is None else bare.forced_tool in names):
         raise Refusal(400, "It asks for a tool that `tools` does not offer.", field="tool_choice")
-    if bare.output and too_deep(bare.output):
-        raise Refusal(400, f"The schema is more than {MAX_DEPTH} levels deep.", field="output")
+    if too_deep(bare.output):
+        raise Refusal(400, f"The schema is {TOO_DEEP}.", field="output")

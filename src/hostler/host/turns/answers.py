@@ -1,13 +1,12 @@
 """Answers that must fit a JSON schema. It is asked for in words and checked here, so it works with any agent."""
 
 import re
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from hostler.model.errors import Misuse
-from hostler.model.nesting import MAX_VALUES, too_many_values
+from hostler.model.errors import Misuse, TooLarge
+from hostler.model.nesting import decode_json
 
 Schema = dict[str, Any]
 
@@ -61,8 +60,10 @@ def _json_in(text: str) -> Any:
         text[text.find(opening) : text.rfind(closing) + 1] for opening, closing in ("{}", "[]") if opening in text
     ]
     for candidate in (text, *_FENCED.findall(text)[-1:], *sorted(bracketed, key=len, reverse=True)):
-        if too_many_values(candidate):
-            raise BadAnswer(f"it holds more than {MAX_VALUES:,} values")
-        with suppress(msgspec.DecodeError, RecursionError):
-            return msgspec.json.decode(candidate)
+        try:
+            return decode_json(candidate, object)
+        except Misuse:
+            continue
+        except TooLarge as error:
+            raise BadAnswer(str(error).removesuffix(".")) from None
     raise BadAnswer("it is not JSON")
