@@ -84,12 +84,12 @@ class Connection:
             if self._peer.swamped:
                 await channel.drain()
             try:
-                message = await channel.receive()
+                handling = self._handle(await channel.receive())
             except Disconnected:
                 self._read_all.set()
                 return
             relief = self._loop.call_soon(self._start_reader)  # it runs only if the request waits
-            await self._handle(message)
+            await handling
             relief.cancel()
 
     async def _handle(self, data: bytes) -> None:
@@ -102,7 +102,10 @@ class Connection:
             if id is None:
                 self._on_notification(message.method)
                 return
-            result = await self._call(message.method, message.params)
+            answer = self._call(message.method, message.params)
+            del message
+            data = b""  # so a request that waits holds only what its handler keeps
+            result = await answer
             parts = result if isinstance(result, tuple) else (wire.encode(result),)
             self._channel.send(b'{"id":%b,"result":' % wire.encode(id), *parts, b"}")
         except Exception as error:

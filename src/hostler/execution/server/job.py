@@ -35,7 +35,7 @@ class Job:
             await self._tried.wait()
         return self._child
 
-    async def write(self, child: Process, id: str, data: bytes) -> bool:
+    def write(self, child: Process, id: str, data: bytes) -> bool:
         """Whether the input was open."""
         if id not in self._write_ids:
             if self._unread > limits.STDIN_BYTES:
@@ -53,6 +53,10 @@ class Job:
             self._unread += len(data)
             if self._unread > UNAWAITED_BYTES and not self._draining:
                 self._draining = asyncio.create_task(self._drain(child))
+        return True
+
+    async def drained(self) -> bool:
+        """Waits while much input is unread. False if the input closed meanwhile."""
         return await asyncio.shield(self._draining) if self._draining else True
 
     async def terminate(self, child: Process) -> bool:

@@ -88,7 +88,9 @@ class Session:
         data = wire.unpack(params.chunk)
         if not ((job := self._jobs.get(params.process_id)) and (child := await job.child())):
             return wire.Written("unknownProcess")
-        return wire.Written("accepted" if await job.write(child, params.write_id, data) else "stdinClosed")
+        is_open = job.write(child, params.write_id, data)
+        del params, data  # the wait may be long, and the child's buffer has a copy
+        return wire.Written("accepted" if is_open and await job.drained() else "stdinClosed")
 
     async def signal(self, params: wire.Signal) -> wire.Body:
         if (job := self._jobs.get(params.process_id)) and (child := await job.child()):
