@@ -13,7 +13,7 @@ from execution.support import program, run, succeeds
 from hostler.execution import Access, LocalExecutor, Policy, seatbelt
 from hostler.model.errors import SpawnFailed
 from hostler.process import Command
-from hostler.process.supervisor import services
+from hostler.process.standing import services
 from process.support import ENV, output, printed
 from support import processes, until
 

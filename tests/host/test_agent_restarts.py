@@ -5,7 +5,7 @@ import gc
 import time
 
 from clock import frozen_clock, until
-from hostler.process.supervisor import services
+from hostler.process.standing import services
 
 
 def service_of(conversation_id):
@@ -29,15 +29,20 @@ async def idle(conversation):
         await asyncio.sleep(0)
 
 
-async def test_a_crash_loop_pauses_the_conversation_for_a_minute_and_says_why(fake, conversation):
+async def test_a_crash_loop_pauses_the_conversation_for_a_minute_and_says_why(fake, embedded, conversation):
+    def is_unloaded():
+        gc.collect()
+        return not embedded._link._service.core.loaded(conversation.id)
+
     with frozen_clock() as clock:
         for crashes in range(1, 5):
             turn, driver = await running(fake, clock, conversation)
             driver.exit(3)
             assert (await turn.result()).error.code == "agent_exited"
             await idle(conversation)
-            gc.collect()
             assert len(fake.drivers) == crashes
+            fake.drivers[-1] = driver = None  # it refers to its conversation
+            await until(is_unloaded)  # the count outlasts it
         error = (await (await conversation.send("again")).result()).error
         assert error.code == "service_failed"
         assert "exited 4 times in a row" in error.message

@@ -21,7 +21,7 @@ from hostler.events import RequestOpened
 from hostler.home import Home
 from hostler.model.prompts import Allow, Prompt
 from hostler.model.settings import Settings, ToolSpec
-from hostler.process import supervisor
+from hostler.process.standing import services
 from hostler.testing import Shell
 from support import PATIENCE, first, processes, until
 
@@ -289,7 +289,7 @@ with socket.socket(socket.AF_UNIX) as daemon:
         daemon = asyncio.create_task(serve(Home(), on_demand=True))
         await until_in_real_time(lambda: "last: ready" in caplog.text)
         await clock.advance(3600)
-        assert ("sidecar last", "running") in [(each.name, each.state) for each in supervisor.services()]
+        assert ("sidecar last", "running") in [(each.name, each.state) for each in services()]
     daemon.cancel()
     await asyncio.wait([daemon])
     assert "last: heard hostler" in caplog.text

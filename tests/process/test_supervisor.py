@@ -14,7 +14,8 @@ from clock import Held, frozen_clock, until
 from hostler.model.errors import Closed, ServiceFailed, SpawnFailed
 from hostler.process import Output
 from hostler.process.restarts import RestartRule
-from hostler.process.supervisor import Supervisor, process_service, services
+from hostler.process.standing import services
+from hostler.process.supervisor import Supervisor, process_service
 from process.support import Trees
 
 HEALTHY = "echo $$; exec sleep 600"

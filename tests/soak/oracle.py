@@ -12,7 +12,7 @@ from support import check_log, of
 
 MEMORY_SLACK = 6 * 2**20  # what the allocators keep of the busiest moment
 BLOCKS_SLACK = 8000  # for caches that have yet to fill up
-MEMORY_EACH, BLOCKS_EACH = 2**18, 2500  # for one more module, or one more conversation whose agent has just died
+MEMORY_EACH, BLOCKS_EACH = 2**18, 2500  # for one more module
 
 _FULL = "No space left on device|disk is full|disk I/O error|unable to write|unable to open database|not be written"
 _KILLED = r"killed by signal 9|exit(ed with)? code (-9|137)|\(killed\)"
@@ -90,15 +90,15 @@ def damaged(store):
 
 
 def grown(before, after):
-    more = after.modules - before.modules + max(0, after.conversations - before.conversations)
+    more = after.modules - before.modules
     if before.pid != after.pid:
         yield "The daemon died by itself."
     elif len(after.descriptors) > len(before.descriptors):
         yield f"The daemon has more descriptors: {list(Counter(after.descriptors) - Counter(before.descriptors))}"
     elif after.active:
         yield f"The daemon is still busy with {after.active}."
-    elif after.conversations > after.failed:
-        yield f"The daemon holds {after.conversations} conversations, and needs only {after.failed}."
+    elif after.conversations:
+        yield f"The daemon holds {after.conversations} closed conversations."
     elif after.blocks > before.blocks + BLOCKS_SLACK + BLOCKS_EACH * more:
         yield f"The daemon's heap grew from {before.blocks} to {after.blocks} blocks."
     elif after.memory > before.memory + MEMORY_SLACK + MEMORY_EACH * more:

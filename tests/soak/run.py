@@ -34,7 +34,6 @@ class Footprint:
     modules: int
     conversations: int  # in memory
     active: list[str]  # those that keep the daemon from resting
-    failed: int  # agents that died in the last minute, for which their conversations stay in memory
 
 
 class Soak:
@@ -56,7 +55,6 @@ class Soak:
         self.rows[f"descriptors over {measured} faults"] = f"{len(before.descriptors)} -> {len(after.descriptors)}"
         self.rows[f"MiB over {measured} faults"] = f"{before.memory / 2**20:.1f} -> {after.memory / 2**20:.1f}"
         self.rows[f"blocks over {measured} faults"] = f"{before.blocks} -> {after.blocks}"
-        self.rows["conversations in memory"] = f"{before.conversations} -> {after.conversations}"
         self.rows["modules"] = f"{before.modules} -> {after.modules}"
         self.findings += oracle.grown(before, after)
         await self._resume(round(faults * RESUMED))

@@ -11,9 +11,10 @@ from hostler.daemon.listeners import Listeners
 from hostler.daemon.remote.access import RemoteAccess
 from hostler.daemon.schedules.scheduler import Scheduler
 from hostler.daemon.sidecars import Sidecars
+from hostler.daemon.tidying import Tidying
 from hostler.daemon.tokens import Grant, Tokens
 from hostler.host.service import Service
-from hostler.process.supervisor import services
+from hostler.process.standing import services
 from hostler.version import __version__
 
 IDLE_SECONDS = 300
@@ -35,6 +36,7 @@ class Daemon:
         self._stopping = stopping
         self._on_demand = on_demand
         self._idle_timer: asyncio.TimerHandle | None = None
+        self._tidying = Tidying(lambda: service.core.idle, service.core.store.database.drop_cache)
 
     @property
     def _may_exit(self) -> bool:
@@ -43,6 +45,7 @@ class Daemon:
 
     def check_idle(self) -> None:
         self.service.core.spares.set_clients(bool(self.clients))
+        self._tidying.soon()  # a client that only read has taken memory too
         if self._idle_timer:
             self._idle_timer.cancel()
         if self._may_exit and self.service.core.idle and not self.clients:

@@ -18,7 +18,6 @@ from hostler.daemon import outsiders
 from hostler.daemon.core import Daemon
 from hostler.daemon.link import DaemonLink
 from hostler.daemon.sidecars import Sidecars
-from hostler.daemon.tidying import Tidying
 from hostler.home import Home, at_socket
 from hostler.host.service import open_service
 from hostler.model.errors import Disconnected, HostlerError, StoreFailed
@@ -34,12 +33,10 @@ async def serve(home: Home, *, on_demand: bool) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     daemon: Daemon | None = None
-    tidying = Tidying(lambda: service.core.idle, lambda: service.core.store.database.drop_cache())
 
     def on_idle() -> None:
         if daemon:
             daemon.check_idle()
-            tidying.soon()
 
     async with AsyncExitStack() as last, AsyncExitStack() as stack:
         opening = open_service(home, on_idle=on_idle, face=director_tools)

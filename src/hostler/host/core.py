@@ -25,6 +25,7 @@ from hostler.model.ids import complete
 from hostler.model.settings import Settings
 from hostler.model.targets import Target
 from hostler.model.views import ConversationInfo
+from hostler.process.standing import Standing
 from hostler.store import Record, Store
 
 SHUT_DOWN = "The host has shut down."
@@ -51,6 +52,7 @@ class Core:
         self.notifier = notifier
         self._on_idle = on_idle
         self._loaded: WeakValueDictionary[str, Conversation] = WeakValueDictionary()  # while active or being read
+        self._standings: WeakValueDictionary[str, Standing] = WeakValueDictionary()  # and a while after a crash
 
     @property
     def idle(self) -> bool:
@@ -164,6 +166,8 @@ class Core:
         conversation = Conversation(self.launcher, self.store, record, lambda id: self.find(id).slot, self._set_active)
         conversation.on_close = partial(self.terminals.close, record.id)
         conversation.slot.take_spare = self.spares.take
+        service = conversation.slot.service
+        service.standing = self._standings.setdefault(record.id, service.standing)
         if self.notifier:
             conversation.journal.on_commit.append(partial(self.notifier.hear, record, conversation.requests.open))
         if record.parent or record.settings.director:

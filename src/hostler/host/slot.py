@@ -75,7 +75,7 @@ class Slot:
         self._on_end = on_end
         self._on_change = on_change
         self._handle: Handle | None = None
-        self._service = Supervisor(f"agent of {record.id}", self._agent, restart="on demand")
+        self.service = Supervisor(f"agent of {record.id}", self._agent, restart="on demand")
         self._starting = asyncio.Lock()  # an adopted subagent may ask for its parent's process too
         self._started_for: Env | None = None
         self._started_with: dict[str, McpServer] = {}  # those that were lent
@@ -101,14 +101,14 @@ class Slot:
             await self.release()
             if self._record.settings.bare and self._record.session:
                 raise SessionLost("The agent's process has ended, and a bare conversation keeps no transcript.")
-            agent = await self._service.address()
+            agent = await self.service.address()
             await agent.ready()  # it may have ended since
             return agent
 
     async def release(self, *, polite: bool = True) -> None:
         if handle := self._handle:
             handle.begin_end(polite=polite)
-        await self._service.release()
+        await self.service.release()
         if handle:
             await handle.end()
 
@@ -130,8 +130,8 @@ class Slot:
         return self._record.adopted or (unaffected and await live.configure(wanted))
 
     def _emit(self, signals: Sequence[Signal]) -> None:
-        if self._service.rule.exits and any(isinstance(s, Finished) and s.status == "completed" for s in signals):
-            self._service.rule.recovered()
+        if self.service.rule.exits and any(isinstance(s, Finished) and s.status == "completed" for s in signals):
+            self.service.rule.recovered()
         self._on_signals(signals)
 
     def _ended(self, error: HostlerError) -> None:

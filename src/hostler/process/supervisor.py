@@ -5,21 +5,20 @@ time-out of its own: each step of a start has its budget, and nothing outside ca
 """
 
 import asyncio
-import itertools
 import logging
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from typing import Any, Generic, Literal, NoReturn, Self, TypeVar
-from weakref import WeakValueDictionary
+from typing import Generic, Literal, NoReturn, Self, TypeVar
 
 from msgspec import Struct
 
 from hostler.model.errors import Closed, HostlerError, ServiceFailed, describe_exit
 from hostler.model.redaction import redact
-from hostler.model.services import ServiceInfo, ServiceState
+from hostler.model.services import ServiceInfo
 from hostler.process.events import STDERR_TAIL, Exited, Output, ProcessEvent
 from hostler.process.restarts import PAUSE_SECONDS, RestartRule
+from hostler.process.standing import Standing
 from hostler.process.tree import Process
 from hostler.process.waiting import outlast_tasks
 
@@ -29,13 +28,6 @@ log = logging.getLogger("hostler")
 HEALTH_SECONDS = 30
 
 _LIVE = ("starting", "restarting", "running")
-_made: "WeakValueDictionary[int, Supervisor[Any]]" = WeakValueDictionary()
-_numbers = itertools.count()
-
-
-def services() -> tuple[ServiceInfo, ...]:
-    """Every service of this process that is up or in trouble, oldest first."""
-    return tuple(info for each in list(_made.values()) if (info := each.info()).state != "stopped")
 
 
 class Running(Struct, Generic[A], frozen=True):
@@ -63,21 +55,15 @@ class Supervisor(Generic[A]):
         dependents: Callable[[A], AbstractAsyncContextManager[object]] = nullcontext,
     ) -> None:
         self.name = name
-        self.rule = RestartRule()
+        self.standing = Standing(name)
         self._start = start
         self._restart = restart
         self._dependents = dependents
         self._task: asyncio.Task[None] | None = None
-        self._releasing = self._stopped = False
-        self._linger: asyncio.TimerHandle | None = None
+        self._releasing = False
         self._up: tuple[Running[A], float] | None = None  # and since when
         self._callers: list[asyncio.Future[A]] = []
         self._renew = asyncio.Event()
-        self._state: ServiceState = "stopped"
-        self._crashed = False  # so the next start is a restart
-        self._restarts = 0
-        self._last_error: str | None = None
-        _made[next(_numbers)] = self
 
     async def __aenter__(self) -> Self:
         return self
@@ -85,15 +71,17 @@ class Supervisor(Generic[A]):
     async def __aexit__(self, *_: object) -> None:
         await self.stop()
 
+    @property
+    def rule(self) -> RestartRule:
+        return self.standing.rule
+
     def info(self) -> ServiceInfo:
-        return ServiceInfo(self.name, "stopped" if self._stopped else self._state, self._restarts, self._last_error)
+        return self.standing.info()
 
     def begin(self) -> None:
         """Start the service unless that is under way, without waiting for it."""
-        if not (self._stopped or self._task):
-            if self._linger:
-                self._linger.cancel()
-            self._state = "restarting" if self._crashed else "starting"
+        if not (self.standing.retired or self._task):
+            self.standing.starting()
             self._task = asyncio.create_task(self._supervise())
             self._task.add_done_callback(self._on_rest)
 
@@ -118,11 +106,11 @@ class Supervisor(Generic[A]):
 
     async def stop(self) -> None:
         """Release it for good."""
-        self._stopped = True
+        self.standing.retired = True
         await self.release()
 
     async def _next_start(self) -> A:
-        if self._stopped:
+        if self.standing.retired:
             raise self._closed()
         if self.rule.paused(_now()):
             raise self._paused()
@@ -145,15 +133,16 @@ class Supervisor(Generic[A]):
             if self._restart == "on demand" or (failure and self._restart == "on exit"):
                 return
             if not failure:
-                self._state = "restarting"
+                self.standing.state = "restarting"
             elif not paused:
                 await asyncio.sleep(PAUSE_SECONDS)
 
     async def _generation(self) -> Exception | None:
         """Run the service until it is gone. Returns why it never came up, if so."""
-        self._state = "restarting" if self._crashed else "starting"
-        self._restarts += self._crashed
-        self._crashed = came_up = False
+        standing = self.standing
+        standing.starting()
+        standing.restarts += standing.crashed
+        standing.crashed = came_up = False
 
         async def watch(running: Running[A]) -> NoReturn:
             self._went_down(error := await running.ended())
@@ -163,8 +152,8 @@ class Supervisor(Generic[A]):
             nonlocal came_up
             while True:
                 async with self._dependents(running.address):
-                    if self._state in _LIVE:  # or it went down as the last of them started
-                        came_up, self._up, self._state = True, self._up or (running, _now()), "running"
+                    if standing.state in _LIVE:  # or it went down as the last of them started
+                        came_up, self._up, standing.state = True, self._up or (running, _now()), "running"
                         self._tell(running)
                     self._renew.clear()
                     await self._renew.wait()
@@ -178,24 +167,23 @@ class Supervisor(Generic[A]):
 
     def _went_down(self, why: Exception) -> None:
         """Only the first word of a generation's end counts."""
-        if self._state not in _LIVE:
+        if self.standing.state not in _LIVE:
             return
         on_purpose = isinstance(why, Closed)
         if self._up:
             self.rule.ended(self._up[1], _now(), on_purpose=on_purpose)
-            self._up, self._crashed = None, not on_purpose
-        self._state = "stopped" if on_purpose else "paused" if self.rule.paused(_now()) else "failed"
+            self._up, self.standing.crashed = None, not on_purpose
+        self.standing.state = "stopped" if on_purpose else "paused" if self.rule.paused(_now()) else "failed"
         if not on_purpose:
-            self._last_error = redact(str(why))
+            self.standing.last_error = redact(str(why))
             log.info("The %s failed. %s", self.name, why)
 
     def _on_rest(self, _: object) -> None:
         self._task, self._releasing = None, False
         if self._callers:  # they came while the last generation was on its way out
             self.begin()
-        elif self._restart == "on demand" and self._state != "stopped":
-            # The timer keeps the failure listed, and its count in memory, even if the owner has let go.
-            self._linger = asyncio.get_running_loop().call_later(PAUSE_SECONDS, setattr, self, "_state", "stopped")
+        elif self._restart == "on demand" and self.standing.state != "stopped":
+            self.standing.linger()
 
     def _tell(self, outcome: Running[A] | Exception) -> None:
         callers, self._callers = self._callers, []
@@ -213,7 +201,7 @@ class Supervisor(Generic[A]):
     def _paused(self) -> ServiceFailed:
         return ServiceFailed(
             f"Restarts of the {self.name} are paused, as it exited {self.rule.exits} times in a row. "
-            f"Try again in {math.ceil(self.rule.delay(_now()))} s. The last time: {self._last_error}"
+            f"Try again in {math.ceil(self.rule.delay(_now()))} s. The last time: {self.standing.last_error}"
         )
 
 

@@ -10,7 +10,6 @@ def count(*_):
 
     from hostler.host.conversation import Conversation
     from hostler.host.core import Core
-    from hostler.process.supervisor import services
 
     gc.collect()
     census = {
@@ -18,7 +17,6 @@ def count(*_):
         "modules": len(sys.modules),
         "conversations": sum(type(each) is Conversation for each in gc.get_objects()),
         "active": [each.record.id for core in gc.get_objects() if type(core) is Core for each in core.active],
-        "failed": sum(each.name.startswith("agent of") for each in services()),
     }
     with open(draft := f"{os.environ['SOAK_CENSUS']}.new", "w") as file:
         json.dump(census, file)
