@@ -1,5 +1,7 @@
 import asyncio
 import gc
+import subprocess
+import sys
 import weakref
 
 from hostler.daemon import tidying
@@ -21,3 +23,31 @@ async def test_only_a_daemon_that_stays_idle_collects_its_garbage(monkeypatch):
             assert (garbage() is None) == (not caches) == idle
     finally:
         gc.enable()
+
+
+THREADS = """
+import sqlite3, threading, psutil
+from concurrent.futures import ThreadPoolExecutor
+from hostler.daemon import tidying
+
+def work(_):
+    with one_at_a_time:
+        database = sqlite3.connect(":memory:")
+        database.executescript("CREATE TABLE t (x);" + "INSERT INTO t VALUES (zeroblob(1000));" * 3000)
+        database.close()
+    all_done.wait()
+
+tidying.share_one_heap()
+one_at_a_time, all_done = threading.Lock(), threading.Barrier(8)
+bytes(2**22)  # once it has freed a large block, glibc keeps twice as much at the top of each heap
+before = psutil.Process().memory_info().rss
+list(ThreadPoolExecutor(8).map(work, range(8)))
+tidying.Tidying(lambda: True, list)._tidy()
+print(psutil.Process().memory_info().rss - before)
+"""
+
+
+def test_what_threads_took_is_given_back_too():
+    kept = subprocess.run([sys.executable, "-c", THREADS], capture_output=True, check=True).stdout
+
+    assert int(kept) < 4 * 2**20

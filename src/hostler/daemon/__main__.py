@@ -9,6 +9,7 @@ import uvloop
 
 from hostler.daemon.logfile import LogFile
 from hostler.daemon.server import serve
+from hostler.daemon.tidying import share_one_heap
 from hostler.home import Home
 from hostler.model.errors import HostlerError
 from hostler.process.descriptors import allow_descriptors
@@ -21,6 +22,7 @@ def main() -> int:
     logging.basicConfig(level=logging.INFO, handlers=[LogFile(home)])
     logging.raiseExceptions = False  # a full disk is reported where it matters
     allow_descriptors()
+    share_one_heap()
     gc.freeze()  # or each full collection would hold up every stream while it searches the modules
     try:
         if "--wait" in sys.argv:
