@@ -33,5 +33,5 @@ def test_a_conversation_whose_last_turn_failed_says_so_until_one_completes(cli, 
     cli("daemon", "stop")
     assert state() == "failed"
     model.script("Done.")
-    cli("send", name, "Again")
+    assert "stdin is not sent" in cli("send", name, "Again", input=b"A piped log").stderr
     assert state() == "idle"

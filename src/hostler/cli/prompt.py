@@ -1,6 +1,9 @@
 """The prompt, from an argument or from stdin."""
 
+import fcntl
 import os
+import stat
+import termios
 
 from hostler.cli.screen import tell
 from hostler.cli.text import is_utf8
@@ -17,7 +20,17 @@ def read_prompt(argument: str) -> str:
         raise Misuse("The prompt is not UTF-8 text. Save it as UTF-8, or convert it with `iconv -t UTF-8`.")
     if not text.strip():
         raise Misuse("The prompt is empty. Give it as an argument, or give `-` and send it on stdin.")
+    if _unread_input():
+        tell("The input on stdin is not sent. To send it along, add `--attach /dev/stdin`.")
     return text
+
+
+def _unread_input() -> bool:
+    """The agents' own commands add it to the prompt. Reading it here would rob a shell's `while read` loop."""
+    try:
+        return stat.S_ISFIFO(os.fstat(0).st_mode) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    except OSError:
+        return False
 
 
 def _read_stdin() -> str:

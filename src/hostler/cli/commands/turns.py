@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from hostler import protocol
-from hostler.cli import FAILED, NEEDS_ANSWER, wording
+from hostler.cli import FAILED, NEEDS_ANSWER, keyboard, wording
 from hostler.cli.commands.numbers import SECONDS, TURN
 from hostler.cli.commands.parameters import conversation_argument, events_json_option, json_option
 from hostler.cli.commands.settings import (
@@ -129,6 +129,8 @@ def attach(conversation: str) -> None:
             )
         watch = Watch(home, info, Transcript(screen, info.cwd))
         watch.catch_up(history, requests)
+        if info.state == "idle" and not requests and screen.is_terminal and keyboard.available():
+            screen.say("Type a prompt and press Enter. Ctrl-D leaves.", "dim")
         try:
             watch.follow(stream, chat=True)
         finally:
