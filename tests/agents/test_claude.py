@@ -381,6 +381,7 @@ async def test_a_missing_login_names_the_next_step_which_then_works(start, model
     assert error.code == "not_logged_in" and f"`{installed}/claude auth login`" in error.message
     log_in(home)
     assert (await play(conversation))[-1].status == "completed"
+    assert f"&& {installed}/claude --resume" in (await conversation.info()).terminal
 
 
 async def test_a_login_that_the_terminal_refreshed_is_used(start, model, home):

@@ -159,9 +159,10 @@ class Launcher(Struct, frozen=True):
             return None
         configured = configured_variables(profile, {"HOME": os.path.expanduser("~")})
         words = [f"{name}={shlex.quote(value)}" for name, value in configured.items() if not looks_secret(name, value)]
-        return " ".join(
-            ["cd", shlex.quote(record.root), "&&", *words, shlex.join([*profile.command(os.environ), *args])]
-        )
+        name, *first = profile.command(os.environ)
+        if not shutil.which(name):  # a copy that hostler installed is not on PATH
+            name = shutil.which(name, path=os.path.join(self.home.agents, "node_modules", ".bin")) or name
+        return " ".join(["cd", shlex.quote(record.root), "&&", *words, shlex.join([name, *first, *args])])
 
     def exchange(self, record: Record) -> Path:
         """Attached files and the sockets of Python tools. Forks share it, since their histories name those files."""
