@@ -4,7 +4,6 @@ import gc
 import os
 import sys
 
-from hostler.cli import queries
 from hostler.model.errors import HostlerError, Misuse
 
 FAILED = 1
@@ -15,6 +14,7 @@ PIPE_CLOSED = 141
 
 
 def main() -> int:
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (it was closed, as by `>&-`)
     try:
         return _run(sys.argv[1:])
     except KeyboardInterrupt:
@@ -28,6 +28,8 @@ def main() -> int:
 
 
 def _run(words: list[str]) -> int:
+    from hostler.cli import queries  # here, where Ctrl-C is caught
+
     if queries.answer(words):
         return 0
     if words == ["deputy"]:  # what a host starts on another machine; no person does
