@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from hostler.home import PACKAGE, Home
 from hostler.model.errors import BadConfig, Misuse
@@ -132,6 +133,9 @@ def _parse(text: str) -> Config:
     for path in (path for name in PATH_LISTS for path in getattr(config.sandbox, name)):
         if not f"{path}/".startswith(("/", "~/")):
             raise Misuse(f"The path {path} under [sandbox] is relative. Begin it with / or ~/.")
+    if sys.getfilesystemencoding() == "ascii":  # which has no bytes for other letters, so the file's own are meant
+        paths = {name: [os.fsdecode(path.encode()) for path in getattr(config.sandbox, name)] for name in PATH_LISTS}
+        return replace(config, sandbox=replace(config.sandbox, **paths))
     return config
 
 

@@ -94,6 +94,21 @@ def test_a_pasted_character_in_the_config_is_named(cli, home):
     assert "NO-BREAK SPACE" in cli("agents", code=2).stderr
 
 
+def test_a_mistyped_default_agent_is_traced_to_the_config(cli, home):
+    (home.hostler_home / "config.toml").write_text('default_agent = "cdex"\n')
+    assert "config.toml, `default_agent` is 'cdex'" in cli("run", "Go", code=2).stderr
+
+
+def test_a_hidden_path_with_an_accent_is_hidden_under_an_ascii_locale(cli, home):
+    (folder := home.home / "Café").mkdir()
+    (folder / "secret").touch()
+    (home.hostler_home / "config.toml").write_text('sandbox = {readable = ["~"], hidden = ["~/Café"]}', "utf-8")
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert cli("sandbox", "--", "sh", "-c", "ls ~/Caf* && echo nothing", env=locale).stdout == "nothing\n"
+    shutil.rmtree(folder)
+    assert "does not exist" in cli("run", "Go", env=locale, code=2).stderr
+
+
 def test_doctor_goes_on_past_a_bad_config(cli, home):
     (home.hostler_home / "config.toml").write_text('[agents.mine]\ncommand = ["mine"]\n')
     report = cli("doctor", code=1).stdout

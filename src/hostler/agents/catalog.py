@@ -73,9 +73,15 @@ class Catalog:
             raise BadConfig(f"In {self.home.config}, give [agents.{name}] a `protocol`: one of {known}.")
         raise AgentNotFound(f"There is no agent named {name!r}. Choose one of {', '.join(self.config.agent_names())}.")
 
+    def default(self) -> str | None:
+        name = self.config.default_agent
+        if name and name.lower() not in (known := self.config.agent_names()):
+            raise BadConfig(f"In {self.home.config}, `default_agent` is {name!r}. Set it to one of {', '.join(known)}.")
+        return name
+
     def choose(self, name: str | None, env: Env) -> Profile:
         """The agent named, else the configured default, else the first one that is installed."""
-        if name := name or self.config.default_agent:
+        if name := name or self.default():
             return self.profile(name)
         for known in self.config.agent_names():
             profile = self.profile(known)

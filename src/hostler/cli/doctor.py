@@ -23,7 +23,7 @@ from hostler.execution import LocalExecutor, Policy
 from hostler.home import Home
 from hostler.host.lock import own_home
 from hostler.host.sandbox import Sandbox
-from hostler.model.errors import BadConfig, Disconnected, HomeInUse, HostlerError, SpawnFailed, StoreFailed
+from hostler.model.errors import Disconnected, HomeInUse, HostlerError, SpawnFailed, StoreFailed
 from hostler.model.settings import Settings
 from hostler.version import __version__
 
@@ -124,8 +124,7 @@ def _config(home: Home) -> str:
     catalog = Catalog(home, load_config(home))
     for name in catalog.config.agent_names():
         catalog.profile(name)
-    if (default := catalog.config.default_agent) and default.lower() not in catalog.config.agent_names():
-        raise BadConfig(f"In {home.config}, set `default_agent` to one of {', '.join(catalog.config.agent_names())}.")
+    catalog.default()
     Sandbox(catalog, Path(home.path), Settings(), base_environment(None)).check_paths()
     return wording.tilde(home.config) + ("" if os.path.exists(home.config) else " (absent, so the defaults apply)")
 

@@ -16,7 +16,8 @@ class HostlerError(Exception):
     def __init__(self, message: str = "") -> None:
         from hostler.model.redaction import redact  # a quick command that succeeds does without it
 
-        super().__init__(redact(message))
+        # A path that is not UTF-8 could not be sent as JSON.
+        super().__init__(redact(message).encode(errors="backslashreplace").decode())
 
 
 class Misuse(HostlerError):

@@ -11,7 +11,7 @@ from hostler.agents.catalog import Catalog
 from hostler.agents.environment import base_environment
 from hostler.host.core import Core
 from hostler.host.inventory import look_for
-from hostler.model.errors import AgentNotFound
+from hostler.model.errors import AgentNotFound, BadConfig
 from hostler.model.views import AgentInfo
 
 MAX_DIRECTORIES = 100
@@ -29,7 +29,7 @@ async def list_directories(core: Core, op: ops.ListDirectories) -> list[str]:
 
 def _agents(catalog: Catalog, caller: Env) -> list[AgentInfo]:
     default = None
-    with suppress(AgentNotFound):
+    with suppress(AgentNotFound, BadConfig):
         default = catalog.choose(None, caller).name
     return [
         AgentInfo(
