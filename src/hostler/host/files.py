@@ -45,6 +45,7 @@ class Span(Struct):
 class Ledger(Struct):
     turns: dict[int, Span] = {}  # with the baseline as turn 0
     latest: Taken = ""
+    lfs: bool = False  # whether they hold the files of Git LFS, which those of version 0.3.0 do not
 
 
 def _below(top: Path, places: Iterable[str]) -> tuple[str, ...]:
@@ -86,7 +87,7 @@ class Files:
         try:
             return msgspec.json.decode((self._directory / "ledger.json").read_bytes(), type=Ledger)
         except FileNotFoundError:
-            return Ledger()
+            return Ledger(lfs=True)
         except (OSError, msgspec.DecodeError) as error:
             why = f"The list of checkpoints cannot be read: {error}."
             return Ledger({0: Span(why, why)}, why)
@@ -129,7 +130,7 @@ class Files:
         rules = (*record.settings.sandbox_rules.hidden, *self._launcher.catalog().config.sandbox.hidden)
         named = (*self._launcher.home.hidden(), *(expand_user(os.fspath(path), env) for path in rules))
         within = "." if record.worktree else os.path.relpath(record.root, top)
-        return checkpoints.Scope(within, _below(top, map(os.path.realpath, named)), filtered=False)
+        return checkpoints.Scope(within, _below(top, map(os.path.realpath, named)), filtered=False, lfs=self.ledger.lfs)
 
     def _writable(self, top: Path) -> checkpoints.Scope:
         """An agent can forge a checkpoint through git's index, so a rewind writes only where the agent could."""
@@ -195,7 +196,7 @@ class Files:
             with suppress(OSError):  # it then begins with a baseline of its own
                 async with source._lock:
                     await asyncio.to_thread(shutil.copytree, source._objects, self._objects, copy_function=os.link)
-                self.ledger = Ledger(spans, spans[max(spans)].end or "")
+                self.ledger = replace(source.ledger, turns=spans, latest=spans[max(spans)].end or "")
                 self.save_ledger()
 
     async def close(self) -> None:

@@ -15,7 +15,8 @@ from msgspec import Struct
 
 from hostler.agents.catalog import workspace_settings
 from hostler.execution.shapes import NOTE, NOTE_TEXT, OPENCODE_NOTE_TEXT, holds_one_of, is_standin
-from hostler.host.git.run import Git, joined
+from hostler.host.git import lfs
+from hostler.host.git.run import Git, joined, listed
 from hostler.model.errors import GitFailed, TooLarge
 
 MAX_FILES = 20_000  # of those that git does not have yet
@@ -45,13 +46,14 @@ class Scope(Struct, frozen=True):
 
     within: str = "."
     barred: tuple[str, ...] = ()  # with all below them, and any link or file that would stand on the way to them
-    filtered: bool = True  # those of Git LFS or git-crypt, which are then taken as they are on disk
+    filtered: bool = True  # those of a filter such as git-crypt, which are then taken as they are on disk
+    lfs: bool = True  # those of Git LFS count even without `filtered`
 
     async def select(self, git: Git, paths: Iterable[str]) -> list[str]:
         barred = tuple(f"{path}/" for path in self.barred)
         above = {str(parent) for path in self.barred for parent in Path(path).parents}
         shown = [path for path in paths if not (path in above or f"{path}/".startswith(barred))]
-        left_out = set(await git.filtered(shown) if shown and not self.filtered else ())
+        left_out = set(() if self.filtered else await git.filtered(shown, but=lfs.FILTER if self.lfs else None))
         return [path for path in shown if path not in left_out]
 
 
@@ -90,6 +92,9 @@ async def _snapshot(git: Git, index: Path, scope: Scope, *, afresh: bool) -> Sna
     if not seeded and any(map(_is_ignore_file, changes)):
         return await _snapshot(git, index, scope, afresh=True)
     paths = await scope.select(git, changes)
+    if pointers := await lfs.known_pointers(git, (path for path in paths if changes[path] != "D")):
+        await _enter(git, {path: _Entry(_ABSENT, mode, "", blob) for path, (mode, blob) in pointers.items()})
+        paths = [path for path in paths if path not in pointers]  # other LFS content is stored as it is
     if paths and (paths := await asyncio.to_thread(_admit, git.top, {path: changes[path] for path in paths})):
         # Deletions go by force and first: git would refuse one whose directory has become a link.
         if deleted := [path for path in paths if changes[path] == "D"]:
@@ -212,6 +217,8 @@ async def _write(git: Git, entries: dict[str, _Entry], within: str) -> None:
         await asyncio.to_thread(_prune, git.top, [path for path in held if path not in wanted], within)
         free = await asyncio.to_thread(lambda: [path for path in wanted if _make_way(git.top, path)])
         await git.run("checkout-index", "-z", "--stdin", input=joined(free))
+    if lacking := await lfs.fill_in(git, free):
+        raise GitFailed(f"Git LFS has no copy of these, so each holds its pointer:{listed(lacking)}Run `git lfs pull`.")
 
 
 def unlink(top: Path, paths: Iterable[str]) -> None:

@@ -10,8 +10,7 @@ from hostler.execution import repository
 from hostler.execution.defaults import CLAUDE_WORKTREES
 from hostler.host.git import checkpoints, worktrees
 from hostler.host.git.checkpoints import Scope, is_directory
-from hostler.host.git.run import OUR_IDENTITY, Git
-from hostler.host.git.worktrees import listed
+from hostler.host.git.run import OUR_IDENTITY, Git, listed
 from hostler.model.changes import Merged, Worktree
 from hostler.model.errors import GitFailed, InvalidState, MergeConflict, Unsupported, describe_exit
 from hostler.store import Record
@@ -84,7 +83,8 @@ async def _target(checkout: Git) -> tuple[str, str]:
     if not (ref.startswith("refs/heads/") and (commit := await checkout.resolve(ref))):
         raise InvalidState(f"{checkout.top} is on no branch with a commit. Use `git switch`, then merge again.")
     # Without its filter, a file can look changed when it is not. No merge touches such a file.
-    if dirty := await Scope(filtered=False).select(checkout, await worktrees.uncommitted(checkout, untracked=False)):
+    changed = await worktrees.uncommitted(checkout, untracked=False)
+    if dirty := sorted(set(changed) - set(await checkout.filtered(changed))):
         raise InvalidState(
             f"{checkout.top} has uncommitted changes:{listed(dirty)}Commit or stash them, then merge again."
         )

@@ -12,7 +12,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -26,6 +26,7 @@ from hostler.process.brief import run_briefly
 
 OLDEST = (2, 38)  # for `merge-tree --write-tree`
 MAX_SECONDS = 600  # a pipe in the place of one of its files would keep git waiting
+MAX_NAMED = 20
 NOWHERE = "/dev/null/none"
 INHERITED = r"HOME|XDG_CONFIG_HOME|TZ|EMAIL|GIT_CONFIG_(GLOBAL|SYSTEM|NOSYSTEM)|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)"
 VARIABLES = {
@@ -120,12 +121,14 @@ class Git(Struct, frozen=True):
         done = await self.attempt("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
         return done.stdout.decode().strip() or None
 
-    async def filtered(self, paths: Iterable[str]) -> list[str]:
+    async def filtered(self, paths: Iterable[str], *, only: str | None = None, but: str | None = None) -> list[str]:
         """Those of `paths` that the user's own git stores in another form, as with Git LFS or git-crypt."""
-        if not self.filters:
+        if not (
+            (names := {name for name in self.filters if only in (None, name)} - {but}) and (asked := joined(paths))
+        ):
             return []
-        found = await self.fields("check-attr", "-z", "--stdin", "filter", input=joined(paths))
-        return [path for path, name in zip(found[::3], found[2::3], strict=True) if name in self.filters]
+        found = await self.fields("check-attr", "-z", "--stdin", "filter", input=asked)
+        return [path for path, name in zip(found[::3], found[2::3], strict=True) if name in names]
 
 
 async def find(place: Path | str, caller: Mapping[str, str] | None = None) -> Git | None:
@@ -154,6 +157,13 @@ async def find(place: Path | str, caller: Mapping[str, str] | None = None) -> Gi
         variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     filters = frozenset(key.partition(".")[2].rpartition(".")[0] for key in drivers if key.startswith("filter."))
     return replace(git.using(**variables), filters=filters)
+
+
+def listed(names: Sequence[str]) -> str:
+    """A line for each, to stand in a message."""
+    shown = [name if name.isprintable() else ascii(name) for name in names[:MAX_NAMED]]
+    more = [f"and {len(names) - MAX_NAMED:,} more"] if len(names) > MAX_NAMED else []
+    return "".join(f"\n  {line}" for line in (*shown, *more)) + "\n"
 
 
 def joined(paths: Iterable[str]) -> bytes:

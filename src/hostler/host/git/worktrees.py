@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -16,7 +15,6 @@ from hostler.host.git.run import OUR_IDENTITY, Git, find, program
 from hostler.model.changes import Worktree
 from hostler.model.errors import GitFailed, Misuse, TooLarge
 
-MAX_NAMED = 20
 SUBMODULE = "160000"
 
 _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -25,13 +23,6 @@ _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 def lock(repository: str) -> asyncio.Lock:
     """Git trips over a worktree that another git is making or removing."""
     return _locks.setdefault(repository, asyncio.Lock())
-
-
-def listed(names: Sequence[str]) -> str:
-    """A line for each, to stand in a message."""
-    shown = [name if name.isprintable() else ascii(name) for name in names[:MAX_NAMED]]
-    more = [f"and {len(names) - MAX_NAMED:,} more"] if len(names) > MAX_NAMED else []
-    return "".join(f"\n  {line}" for line in (*shown, *more)) + "\n"
 
 
 async def git_at(top: str, caller: Env | None) -> Git | None:

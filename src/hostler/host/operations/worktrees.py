@@ -16,8 +16,7 @@ from hostler.host.conversation import Conversation
 from hostler.host.core import Core
 from hostler.host.git import checkpoints, worktrees
 from hostler.host.git import merge as merging
-from hostler.host.git.run import Git
-from hostler.host.git.worktrees import listed
+from hostler.host.git.run import Git, listed
 from hostler.host.history.draft import Draft, drafting
 from hostler.model.changes import Merged
 from hostler.model.errors import HostlerError, InvalidState, Misuse, SetupFailed, UnmergedWork

@@ -68,7 +68,7 @@ class Checkpointer:
             return await self._files.take(git)
 
         taken = await self._attempt(take)
-        self._files.ledger = Ledger({0: Span(taken, taken), number: Span(taken)}, taken)
+        self._files.ledger = Ledger({0: Span(taken, taken), number: Span(taken)}, taken, lfs=True)
         self._files.save_ledger()
 
     def _open(self, turn: Turn) -> None:

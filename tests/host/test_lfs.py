@@ -1,0 +1,90 @@
+"""Files in Git LFS. A small filter stores them as `git-lfs` does, which hostler never runs."""
+
+import json
+
+import pytest
+
+import hostler
+from host.test_checkpoints import changed, files, sh, work
+from hostler.model.errors import GitFailed
+
+__all__ = ["work"]
+
+FILTER = """
+store=$(git rev-parse --git-common-dir)/lfs/objects; given=$(mktemp); cat >$given
+place() { echo $store/$(echo $1 | cut -c1-2)/$(echo $1 | cut -c3-4)/$1; }
+if [ $1 = smudge ]; then exec cat $(place $(sed -n 's/^oid sha256://p' $given)); fi
+oid=$(sha256sum <$given | cut -c1-64); install -D $given $(place $oid)
+printf 'version https://git-lfs.github.com/spec/v1\\noid sha256:%s\\nsize %s\\n' $oid $(wc -c <$given)
+"""
+
+
+@pytest.fixture(autouse=True)
+def repository(home):
+    (script := home.workspace / ".git/filter").write_text(FILTER)
+    sh(home.workspace, f'for way in clean smudge; do git config filter.lfs.$way "sh {script} $way"; done')
+    sh(home.workspace, "echo '*.bin filter=lfs -text' >.gitattributes; for n in a b c d; do echo $n >$n.bin; done")
+    sh(home.workspace, "git add .; git commit -qm assets")
+
+
+async def test_they_are_in_a_diff_and_a_rewind_whether_committed_or_not(conversation, work, home):
+    place = home.workspace
+    sh(place, "echo mine >draft.bin")
+    start = files(place)
+    await work(conversation, "echo 1 >a.bin; mv b.bin b.txt; echo 1 >new.bin; rm draft.bin; touch -d 2001-01-01 d.bin")
+    first = files(place)
+    await work(conversation, "echo 2 >c.bin; git commit -qm c c.bin")
+    second = files(place)
+
+    assert await changed(conversation, 1) == {
+        "a.bin": "modified",
+        "b.bin": "deleted",
+        "draft.bin": "deleted",
+        "b.txt": "added",
+        "new.bin": "added",
+    }
+    assert await changed(conversation, 2) == {"c.bin": "modified"}
+    for to, expected in (1, first), (0, start), (2, second), (0, start):
+        await conversation.rewind(to)
+        assert files(place) == expected
+    assert await changed(conversation) == {}
+
+
+async def test_a_rewind_names_those_whose_content_is_missing_or_wrong(conversation, work, home):
+    await work(conversation, "echo 1 >a.bin; echo 1 >b.bin")
+    end, secret = files(home.workspace), home.home / "secret"
+    secret.write_text("s\n")
+    for stored in home.workspace.glob(".git/lfs/objects/*/*/*"):
+        content = stored.read_text()
+        stored.unlink()
+        if content == "a\n":
+            stored.symlink_to(secret)
+
+    with pytest.raises(GitFailed, match=r"(?s)a\.bin\n  b\.bin\n.*git lfs pull"):
+        await conversation.rewind(0)
+    assert (home.workspace / "a.bin").read_text().startswith("version ")
+    await conversation.undo_rewind()
+    assert files(home.workspace) == end
+
+
+async def test_checkpoints_of_version_0_3_0_lack_them_so_a_rewind_leaves_them(work, home):
+    async with hostler.Host() as host:
+        conversation = await (await host.workspace(home.workspace)).conversation("fake")
+        await work(conversation, "echo 1 >plain")
+    path = home.hostler_home / "checkpoints" / conversation.id / "ledger.json"
+    ledger = json.loads(path.read_text())
+    path.write_text(json.dumps({name: ledger[name] for name in ("turns", "latest")}))
+    sh(home.workspace, "echo mine >draft.bin")
+
+    async with hostler.Host() as host:
+        await (await host.conversation(conversation.id)).rewind(0)
+    assert {"plain", "draft.bin"} & set(files(home.workspace)) == {"draft.bin"}
+
+
+async def test_a_fork_of_a_worktree_gets_them_and_one_that_is_rewound_holds_no_work(embedded, work, home):
+    conversation = await (await embedded.workspace(home.workspace, worktree=True)).conversation("fake")
+    await work(conversation, "echo 1 >a.bin; echo 1 >b.bin; git add b.bin")
+    assert files((await conversation.fork(1)).cwd) == files(conversation.cwd)
+    await conversation.rewind(0)
+    assert files(conversation.cwd) == files(home.workspace)
+    await conversation.remove()
