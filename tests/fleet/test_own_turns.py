@@ -1,6 +1,7 @@
 """A task's conversation is open to its user, whose turns are no part of the task."""
 
 import asyncio
+import subprocess
 import time
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from hostler import Task
 from hostler.events import Notice
 from hostler.fleet.attempt import Earlier, Plan, attempt, was_cut
-from hostler.testing import Gate, UsageLimit
+from hostler.testing import Gate, Shell, UsageLimit
 from support import PATIENCE, of, open_host
 
 TASK = Task(id="a", prompt="Work")
@@ -83,3 +84,22 @@ async def test_a_task_is_followed_to_another_agent_past_a_turn_of_its_user(model
         again = await attempt(host, TASK, plan, earlier=Earlier(conversation.id, was_cut), on_event=heard.append)
         assert again == result
         assert [each.text for each in of(Notice, heard) if each.kind == "continuing"] == ["This goes on with claude."]
+
+
+async def test_a_tasks_diff_leaves_out_the_untracked_files_that_only_its_check_wrote(model, home):
+    subprocess.run("echo 0 >lock; git add lock; git commit -qm lock", shell=True, cwd=home.workspace, check=True)
+    report = "echo run >>report"
+    check = f"{report}; echo 1 >>lock; echo formatted >>new; test -e draft && mv draft final"
+    plan = Plan(agent="codex", cwd=str(home.workspace), check=check, retries=1, options={"approve": "auto"})
+    model.script(Shell("echo 1 >new"), "Done.", Shell("echo words >draft"), "Mended.")
+
+    async with open_host() as host:
+        result = await attempt(host, TASK, plan)
+        assert [file.path for file in result.diff.files] == ["final", "lock", "new"]
+        conversation = await host.conversation(result.conversation)
+        assert [file.path for file in (await conversation.diff()).files if file.by_check] == ["report"]
+
+        idle = await attempt(host, Task(id="b", prompt="Rest", check=report), plan)
+        assert (idle.status, idle.diff, idle.diff_error) == ("completed", None, None)
+        await conversation.rewind(0)
+    assert not (home.workspace / "report").exists()

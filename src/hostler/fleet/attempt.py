@@ -123,7 +123,7 @@ async def attempt(
 
 
 async def diff_of(conversation: Conversation, turn: int | None, patches: Patches) -> Diffed:
-    """Raises `Disconnected` alone."""
+    """The work, without what its check has left behind. Raises `Disconnected` alone."""
     try:
         changes = await conversation.diff(turn, patches=patches)
     except Disconnected:
@@ -132,7 +132,8 @@ async def diff_of(conversation: Conversation, turn: int | None, patches: Patches
         return None, None
     except HostlerError as error:
         return None, failure_of(error)
-    return changes if changes.files else None, None
+    work = tuple(file for file in changes.files if not file.by_check)
+    return replace(changes, files=work) if work else None, None
 
 
 def has_crashed(result: TaskResult) -> bool:

@@ -21,6 +21,7 @@ from hostler.agents.environment import base_environment
 from hostler.execution import Access
 from hostler.execution.layout import follow
 from hostler.host.git import checkpoints
+from hostler.host.git.byproducts import Version
 from hostler.host.git.run import Git, find
 from hostler.host.history.recorder import Recorder
 from hostler.host.launcher import Launcher
@@ -46,6 +47,7 @@ class Ledger(Struct):
     turns: dict[int, Span] = {}  # with the baseline as turn 0
     latest: Taken = ""
     lfs: bool = False  # whether they hold the files of Git LFS, which those of version 0.3.0 do not
+    byproducts: set[Version] = set()  # of checks
 
 
 def _below(top: Path, places: Iterable[str]) -> tuple[str, ...]:

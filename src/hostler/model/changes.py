@@ -26,6 +26,7 @@ class FileChange(Struct, frozen=True, kw_only=True):
     binary: bool = False
     patch: str | None  # in git's form, with its header; None if it is too large to show
     exact: bytes | None = None  # the patch, where `patch` could not hold it because it is not UTF-8
+    by_check: bool = False  # git does not track it, and only a prompt's check has written it
 
 
 class Changes(Struct, frozen=True):

@@ -47,6 +47,7 @@ def _draw_list(screen: Screen, files: tuple[FileChange, ...]) -> None:
             ("binary", "dim") if file.binary else (f"+{file.added}", "green"),
             ("" if file.binary else f"-{file.removed}", "red"),
             f"{file.old_path} → {file.path}" if file.old_path else file.path,
+            ("by the check" if file.by_check else "", "dim"),
         ]
         for file in files
     ]

@@ -1,10 +1,12 @@
 """What differs between two trees, file by file."""
 
+import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Literal
 
+from hostler.host.git.byproducts import Version
 from hostler.host.git.run import Git
 from hostler.model.changes import Changes, FileChange, Patches
 from hostler.model.errors import TooLarge
@@ -15,12 +17,14 @@ MAX_SHOWN_BYTES = 16 * 2**20
 MAX_WHOLE_BYTES = 64 * 2**20
 
 _STATUS: dict[bytes, Literal["added", "deleted", "renamed"]] = {b"A": "added", b"D": "deleted", b"R": "renamed"}
-_ENTRY = re.compile(rb":[^\0]* (?:(R)\d+\0([^\0]*)|(\w))\0([^\0]*)\0")
+_ENTRY = re.compile(rb":\d+ \d+ \w+ (\w+) (?:(R)\d+\0([^\0]*)|(\w))\0([^\0]*)\0")
 _COUNTS = re.compile(rb"(\d+|-)\t(\d+|-)\t(?:\0[^\0]*\0)?[^\0]*\0")
 _HEADER = b"diff --git "
 
 
-async def between(git: Git, first: str, second: str, within: str, patches: Patches) -> Changes:
+async def between(
+    git: Git, first: str, second: str, within: str, patches: Patches, byproducts: Set[Version]
+) -> Changes:
     """`first` and `second` are trees or commits. Git takes a file above its threshold for binary, and is quick."""
     forms = {"none": (), "readable": ("--patch",), "whole": ("--patch", "--binary")}[patches]
     settings = ("-c", "core.quotePath=false", "-c", "core.bigFileThreshold=16m", "-c", "diff.suppressBlankEmpty=false")
@@ -40,7 +44,7 @@ async def between(git: Git, first: str, second: str, within: str, patches: Patch
     sections = _sections(output, counts[-1].end() + 1)
     files, room = [], MAX_SHOWN_BYTES
     for entry, count in zip(entries, counts, strict=True):
-        renamed, old_path, letter, path = entry.groups()
+        blob, renamed, old_path, letter, path = entry.groups()
         # A file that became a link, or the reverse, is deleted in one section and made in the next.
         patch: bytes | None = next(sections, b"") + (next(sections, b"") if letter == b"T" else b"")
         if not patch or (patches == "readable" and len(patch) > min(room, MAX_FILE_BYTES)):
@@ -57,6 +61,7 @@ async def between(git: Git, first: str, second: str, within: str, patches: Patch
                 binary=binary,
                 patch=text,
                 exact=patch if text and "\ufffd" in text else None,
+                by_check=not renamed and (os.fsdecode(path), blob.decode()) in byproducts,
             )
         )
     return Changes(tuple(files))

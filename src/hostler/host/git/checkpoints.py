@@ -68,6 +68,10 @@ class _Entry(Struct, frozen=True):
     old_object: str
     object: str
 
+    @property
+    def is_deletion(self) -> bool:
+        return self.mode == _ABSENT
+
 
 async def snapshot(git: Git, scope: Scope = EVERYTHING) -> str:
     """The tree that `git add --all` would make, without stand-ins and untracked repositories. May raise `TooLarge`."""
@@ -164,7 +168,7 @@ def _is_standin(path: Path) -> bool:
 
 async def as_before(git: Git, earlier: str, tree: str, time_ns: int) -> str:
     """`tree`, but as in `earlier` wherever a file has changed since `time_ns`."""
-    entries = await _differences(git, tree, earlier, ".")
+    entries = await differences(git, tree, earlier, ".")
     late = await asyncio.to_thread(lambda: [path for path in entries if _changed_at(git.top / path) >= time_ns])
     if not late:
         return tree
@@ -187,13 +191,13 @@ async def restore(git: Git, present: str, target: str, scope: Scope, *, spare: s
 
     `spare` is a later snapshot, for a restore that was cut short: a file that has changed by then stays as it is.
     """
-    entries = await _differences(git, present, target, scope.within)
-    changed = await _differences(git, present, spare, scope.within) if spare else {}
-    paths = [path for path in await scope.select(git, entries) if path not in changed or changed[path].mode == _ABSENT]
+    entries = await differences(git, present, target, scope.within)
+    changed = await differences(git, present, spare, scope.within) if spare else {}
+    paths = [path for path in await scope.select(git, entries) if path not in changed or changed[path].is_deletion]
     await _write(git, {path: entries[path] for path in paths if _is_ignore_file(path)}, scope.within)
     rest = {path: entries[path] for path in paths if not _is_ignore_file(path)}
     # A file that the target ignores may well have been there at the time.
-    asked = joined(f"./{path}" for path, entry in rest.items() if entry.mode == _ABSENT)
+    asked = joined(f"./{path}" for path, entry in rest.items() if entry.is_deletion)
     ignored = await git.using(GIT_LITERAL_PATHSPECS="0").attempt(
         "check-ignore", "--no-index", "-z", "--stdin", input=asked
     )
@@ -207,7 +211,7 @@ async def _write(git: Git, entries: dict[str, _Entry], within: str) -> None:
     entries = {path: entry for path, entry in entries.items() if entry.mode != _SUBMODULE}
     if not entries:
         return
-    wanted = {path: entry for path, entry in entries.items() if entry.mode != _ABSENT}
+    wanted = {path: entry for path, entry in entries.items() if not entry.is_deletion}
     with scratch() as index:
         git = git.using(GIT_INDEX_FILE=index)
         await _enter(git, wanted)
@@ -258,7 +262,7 @@ def _is_ignore_file(path: str) -> bool:
     return os.path.basename(path) == ".gitignore"
 
 
-async def _differences(git: Git, first: str, second: str, within: str) -> dict[str, _Entry]:
+async def differences(git: Git, first: str, second: str, within: str) -> dict[str, _Entry]:
     fields = [] if first == second else await git.fields("diff-tree", "-r", "-z", first, second, "--", within)
     return {path: _Entry(*line[1:].split()[:4]) for line, path in zip(fields[::2], fields[1::2], strict=True)}
 

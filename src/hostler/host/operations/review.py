@@ -36,7 +36,7 @@ async def diff(core: Core, op: ops.Diff) -> Changes:
             first = files.usable(files.span(turn).start, turn).tree
             second = await files.present(git) if conversation.is_open(turn) else files.at(turn).tree
         within = files.scope(git.top).within
-    return replace(await changes.between(git, first, second, within, op.patches), into=into)
+    return replace(await changes.between(git, first, second, within, op.patches, files.ledger.byproducts), into=into)
 
 
 async def _parting(git: Git, worktree: Worktree) -> tuple[str, str | None]:

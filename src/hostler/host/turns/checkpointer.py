@@ -2,11 +2,12 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 
 from hostler.host.files import MAX_SECONDS, TOO_SLOW, Files, Ledger, Span, Taken
-from hostler.host.git import checkpoints
+from hostler.host.git import byproducts, checkpoints
 from hostler.host.git.run import Git
 from hostler.host.turns.turn import Turn
 from hostler.model.errors import GitFailed, HostlerError, TimedOut
@@ -45,6 +46,35 @@ class Checkpointer:
 
     def saw_tool(self) -> None:
         self.due = self._active
+
+    @asynccontextmanager
+    async def checking(self, *, alone: bool) -> AsyncIterator[None]:
+        """Note what a check in the block leaves behind. That cannot be told unless it is `alone` with the files."""
+        files = self._files
+        before: Taken = ""
+
+        async def look(git: Git) -> Checkpoint:
+            return Checkpoint(await files.present(git))
+
+        async def compare(git: Git) -> Checkpoint:
+            after, known = await look(git), files.ledger.byproducts
+            if isinstance(before, Checkpoint):
+                files.ledger.byproducts = known | await byproducts.made(
+                    git, files.at(0).tree, before.tree, after.tree, known
+                )
+            return after
+
+        async def note(take: Callable[[Git], Awaitable[Checkpoint]]) -> None:
+            nonlocal before
+            before = await self._attempt(take)
+
+        if watching := alone and self._active:
+            await asyncio.wait([files.queue(partial(note, look))])
+        try:
+            yield
+        finally:
+            if watching:  # a retry's prompt waits for it, and the turn's last checkpoint saves it
+                self._before_prompt = files.queue(partial(note, compare))
 
     def finish(self, turn: Turn) -> None:
         if self.due:

@@ -171,7 +171,9 @@ class Runner:
         verdict = verdicts.on_answer(turn)
 
         async def check() -> None:
-            objection = await verdicts.on_work(turn, self._launcher, self._record, self.slot.caller, self._recorder.log)
+            caller, log = self.slot.caller, self._recorder.log
+            async with self.checkpointer.checking(alone=not self.has_background_work):
+                objection = await verdicts.on_work(turn, self._launcher, self._record, caller, log)
             self._follow(turn, objection or verdict)
 
         if isinstance(verdict, verdicts.Accepted) and turn.prompt and turn.prompt.check:
