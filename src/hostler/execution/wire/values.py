@@ -28,7 +28,9 @@ def unpack(field: Raw) -> bytes:
             return pybase64.b64decode(text[1:-1], validate=True)
     except ValueError:
         pass  # JSON may escape any character
-    return b"" if text == b"null" else decode_json(field, bytes, "Bytes must be a string in base64, with its padding")
+    if text == memoryview(b"null"):
+        return b""
+    return decode_json(field, bytes, "Bytes must be a string in base64, with its padding")
 
 
 def to_uri(path: str) -> str:
