@@ -16,7 +16,8 @@ ROWS = re.findall(
     r"^\| (?!\*\*|What \|)(.*?) \| (.*?) \| (.*) \|$", (ROOT / "docs/limits.md").read_text(), re.MULTILINE
 )
 UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "days": 86_400}
-SIZE_DEPTH_OR_RATE = re.compile(r"[KMG]iB|bytes|characters|values|levels|.*a second")
+TIME_OUT = re.compile(r"(SECONDS|MINUTES|PATIENCE)$", re.IGNORECASE)
+NAMED_AS_A_LIMIT = re.compile(r"_?(MAX|MOST|LONGEST|LARGEST|LEAST|KEPT)\w*|\w+_LIMIT")
 
 # Named like limits, but they bound only how a thing is done or worded, or are an agent's or the system's own.
 INTERNAL = {
@@ -27,13 +28,19 @@ INTERNAL = {
     *("execution.files.local:MAX_OFFSET", "execution.files.sandbox:MAX_SLOW_CALLS", "execution.http:MAX_CHUNK"),
     *("execution.layout:MAX_LINKS", "execution.pool:MAX_IDLE", "execution.warm:MAX_FORKS"),
     *("execution.remote.session:MOST_TRIES", "execution.server.output:LONGEST_WAIT_MS"),
-    *("fleet.cluster_copies:MAX_OUTPUT", "host.git.worktrees:MAX_NAMED", "host.planted:MAX_NAMED"),
-    *("process.keeper:MAX_DESCRIPTORS", "testing.server:_MAX_BODY"),
+    *("fleet.cluster_copies:MAX_OUTPUT", "host.git.run:MAX_NAMED", "host.planted:MAX_NAMED"),
+    *("process.keeper:MAX_DESCRIPTORS", "testing.server:_MAX_BODY", "model.sandbox:MOST_MEMORY"),
+    *("agents.claude.request:_LEAST_THINKING", "agents.codex.items:_KEPT_SCHEMA_BYTES", "host.shell:KEPT_BYTES"),
+    *("client.relayed:LONGEST_PAUSE_SECONDS", "remote.uplink:LONGEST_PAUSE", "execution.remote.child:MOST_TICKS"),
+    *("execution.remote.session:LONGEST_PAUSE", "channel.envelope:OVER_LIMIT"),
 }
 
 
 def names_in(remark):
     return re.findall(r"[\w.]+:[\w.]+", remark.partition("<!--")[2])
+
+
+LISTED = {name for _, _, remark in ROWS for name in names_in(remark)}
 
 
 def value_of(name):
@@ -47,7 +54,7 @@ def value_of(name):
 
 
 def figures_in(limit):
-    return re.findall(r"(\d[\d,]*) ?((?:\w+ )?a second|\w*)", limit)
+    return re.findall(r"(\d[\d,]*) ?(\w*)", limit)
 
 
 def marked():
@@ -70,21 +77,29 @@ def test_each_constant_that_is_named_as_a_limit_has_a_row():
     constants = {
         f"{'.'.join(path.relative_to(source).with_suffix('').parts).removesuffix('.__init__')}:{name}"
         for path in source.rglob("*.py")
-        for name in re.findall(r"^(_?(?:MAX|MOST|LONGEST|LARGEST)\w*|\w+_LIMIT) = \d", path.read_text(), re.MULTILINE)
+        for names in re.findall(r"^(\w[\w, ]*)(?:: \w+)? = \d", path.read_text(), re.MULTILINE)
+        for name in filter(NAMED_AS_A_LIMIT.fullmatch, names.split(", "))
     }
-    listed = {name for _, _, remark in ROWS for name in names_in(remark)}
-    assert constants - listed - INTERNAL == set(), "Give each a row in docs/limits.md."
+    assert constants - LISTED - INTERNAL == set(), "Give each a row in docs/limits.md."
 
 
-def test_a_test_goes_past_each_size_depth_and_rate_under_a_memory_cap():
-    units = [
-        (name, unit)
-        for _, limit, remark in ROWS
-        for name, (_, unit) in zip(names_in(remark), figures_in(limit), strict=True)
-    ]
-    needed, tested = {name for name, unit in units if SIZE_DEPTH_OR_RATE.fullmatch(unit)}, set(marked())
+def test_a_test_goes_past_each_limit_but_the_time_outs_under_a_memory_cap():
+    needed, tested = {name for name in LISTED if not TIME_OUT.search(name)}, set(marked())
     assert needed - tested == set(), "Name each in the `limit` mark of a test that goes past it."
-    assert tested - {name for name, _ in units} == set(), "These are marked, but have no row."
+    assert tested - LISTED == set(), "These are marked, but have no row."
+
+
+def test_the_servers_read_json_only_through_the_guarded_decode():
+    source = ROOT / "src/hostler"
+    faces = "acp channel daemon execution/server gateway mcp protocol relay remote rpc web"
+    unguarded = {
+        str(path.relative_to(source))
+        for face in faces.split()
+        for path in (source / face).rglob("*.py")
+        if re.search(r"\bjson(rpc)?\.(decode|Decoder|loads?)\(|\.(receive_)?json\(", path.read_text())
+    }
+    read_our_own_json = {"acp/tools.py", "channel/paired.py", "web/api.py", "web/export.py"}
+    assert unguarded - read_our_own_json == {"rpc/jsonrpc.py"}, "Use `model.nesting.decode_json`."
 
 
 @pytest.mark.limit()

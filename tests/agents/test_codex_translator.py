@@ -150,11 +150,17 @@ def test_a_subagent_that_outlives_the_turn_is_background_work_and_can_still_ask(
     ]
 
 
+@pytest.mark.limit("agents.codex.translator:_UNCLAIMED_FRAMES")
 def test_what_a_subagent_says_before_its_call_names_it_is_kept(running):
     assert feed(running, started("V", "S"), delta("early", thread="S")) == []
     link, _, text, _, end = feed(running, SPAWNED)
     assert (link.subagent, link.status, link.description, link.item) == ("S", "running", "task", "i")
     assert (text, end.detail.subagent) == (TextDelta("m", "early", subagent="S"), "S")
+
+    feed(running, *(delta(str(number), thread="R") for number in range(10_001)))
+    nested = item("completed", "collabAgentToolCall", "j", "S", tool="spawnAgent", receiverThreadIds=["R"], prompt="Go")
+    kept = [each.text for each in feed(running, nested) if isinstance(each, TextDelta)]
+    assert (len(kept), kept[0]) == (10_000, "1")
 
 
 def test_a_subagents_own_subagent_names_its_parent(running):

@@ -112,6 +112,7 @@ def test_an_idle_that_nothing_explains_ends_the_run_within_two_heartbeats():
     assert feed(translator, HEARTBEAT) == [STOPPED]
 
 
+@pytest.mark.limit("agents.opencode.track:MAX_CUTS")
 def test_replies_that_never_finish_fail_the_run():
     translator = prompted()
     feed(translator, echo())

@@ -1,9 +1,12 @@
 """`ls` among many conversations."""
 
+import pytest
+
 from hostler.testing import Fail
 from many import fill_store
 
 
+@pytest.mark.limit("cli.commands.parameters:RECENT")
 def test_the_table_is_a_page_that_says_what_it_leaves_out_and_json_is_whole(home, cli):
     ids = fill_store(home, 130, archived={129})
 

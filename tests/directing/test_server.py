@@ -51,6 +51,12 @@ async def served(home, *options):
         yield Tools(client)
 
 
+@pytest.mark.limit("client.director:MAX_AWAITED")
+async def test_one_call_awaits_only_so_many_conversations(home):
+    async with served(home, "-a", "codex") as tools:
+        assert "<= 10" in await tools.text("await_conversations", failed=True, ids=["a"] * 11)
+
+
 async def test_a_client_starts_awaits_reads_and_stops_conversations_which_end_with_it(home, parts, cli):
     essay, gate = "".join(f"word{number} " for number in range(5000)), Gate()
     parts["Count"] = [Shell("seq 9000 > numbers"), essay]

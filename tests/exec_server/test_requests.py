@@ -6,6 +6,7 @@ import random
 import signal
 import sys
 import tomllib
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,20 @@ async def test_a_waiting_read_and_a_full_stdin_hold_up_nothing(client, monkeypat
     polled = await client.answer(read)
     assert (polled["exitCode"], polled["signal"]) == (128 + signal.SIGTERM, signal.SIGTERM)
     assert [await client.answer(write) for write in writes] == [{"status": "stdinClosed"}] * 2
+
+
+async def test_input_that_waits_to_be_read_is_held_once(client):
+    await client.start("p", "exec sleep 907", pipeStdin=True)
+    chunk = encoded(bytes(2**20))
+    tracemalloc.start()
+    try:
+        for id in map(str, range(16)):
+            await client.send("process/write", processId="p", chunk=chunk, writeId=id)
+        await client.call("environment/status")
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert 15 < held / 2**20 < 24
 
 
 async def test_writes_sent_right_behind_a_start_keep_their_order(client):

@@ -189,13 +189,16 @@ def test_a_guard_is_refused_if_a_command_could_replace_a_link_on_the_way_to_it(t
         ours(sandbox(managed(READABLE, PROJECT, at(tmp_path / "a/b", "deny")), tmp_path))
 
 
-@pytest.mark.limit("execution.globs:MAX_MATCHES")
-def test_a_pattern_with_too_many_matches_is_refused(tmp_path):
+@pytest.mark.limit("execution.globs:MAX_MATCHES MAX_ENTRIES")
+def test_a_pattern_with_too_many_matches_is_refused(tmp_path, monkeypatch):
     for number in range(globs.MAX_MATCHES + 1):
         (tmp_path / str(number)).touch()
     assert len(globs.matches("[^1]?", str(tmp_path), None)) == 80
     with pytest.raises(TooLarge):
         globs.matches("*", str(tmp_path), None)
+    monkeypatch.setattr(globs, "MAX_ENTRIES", globs.MAX_MATCHES)
+    with pytest.raises(TooLarge, match="covers more than 1000 files"):
+        globs.matches("[^1]?", str(tmp_path), None)
 
 
 names = st.sampled_from(["a", "b", ".git", "é #?%41", "\udcff"])

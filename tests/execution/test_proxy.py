@@ -4,19 +4,21 @@ import asyncio
 import base64
 import random
 import socket
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from capped import CAP
 from execution.servers import origin, upstream
 from hostler.execution import LocalExecutor, proxy
 from hostler.execution.network import Network
 from hostler.model.errors import Misuse
 from hostler.model.hosts import hosts_of, parse_host
 from hostler.process import Command
+from support import PATIENCE
 
 
 @asynccontextmanager
@@ -28,14 +30,14 @@ async def running(*hosts, **env):
     ).open() as child:
 
         async def ask(request):
-            reader, writer = await asyncio.open_connection("127.0.0.1", int(child["http_proxy"].rpartition(":")[2]))
+            reader, writer = await asyncio.open_connection("127.0.0.1", ask.port)
             try:
                 writer.write(request.encode("latin-1") if isinstance(request, str) else request)
                 return await reader.read()
             finally:
                 writer.close()
 
-        ask.refused = refused
+        ask.refused, ask.port = refused, int(child["http_proxy"].rpartition(":")[2])
         yield ask
 
 
@@ -160,6 +162,20 @@ async def test_each_refused_host_is_told_once_and_a_flood_is_cut_off():
             assert f"connections to n{number}.test.".encode() in await ask(get(f"n{number}.test"))
     assert ask.refused[:5] == ["b.test", "a.test:22", "[::1]:80", "a.test", "n0.test"]
     assert len(ask.refused) == proxy.MAX_REPORTS
+
+
+@pytest.mark.limit("execution.proxy:MAX_CONNECTIONS", cap=6 * CAP)
+async def test_a_connection_past_the_limit_waits_for_another_to_end():
+    """The cap counts each thread's stack of 8 MiB, though little of it is used."""
+    async with running("a.test:443") as ask:
+        with ExitStack() as stack:
+            address = "127.0.0.1", ask.port
+            idle = [stack.enter_context(socket.create_connection(address)) for _ in range(proxy.MAX_CONNECTIONS)]
+            late = asyncio.create_task(ask(get("b.test")))
+            await asyncio.wait([late], timeout=0.2)
+            assert not late.done()
+            idle[0].close()
+            assert (await asyncio.wait_for(late, PATIENCE)).startswith(b"HTTP/1.1 403 ")
 
 
 @pytest.mark.limit("execution.proxy:MAX_HEAD")

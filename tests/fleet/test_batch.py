@@ -91,6 +91,7 @@ async def test_workers_that_report_only_at_the_end_share_the_budget(model, home)
     assert 700 <= results.usage.input_tokens + results.usage.output_tokens <= 900
 
 
+@pytest.mark.limit("fleet.brake:TRIES")
 async def test_a_limited_task_waits_and_goes_on_in_its_conversation(model, home, monkeypatch, caplog):
     monkeypatch.setattr(brake, "FIRST_SECONDS", 0.01)
     tasks = [{"id": 1, "prompt": "First"}, {"id": 2, "prompt": "Second"}]
@@ -104,6 +105,7 @@ async def test_a_limited_task_waits_and_goes_on_in_its_conversation(model, home,
             ("failed", False),
         ]
         assert "going on in" in caplog.text
+        assert (await (await host.conversation(results[0].conversation)).info()).turns == 1 + brake.TRIES
 
         model.script(Shell("echo once >> log"), UsageLimit(int(time.time()) - 120), "Done.", Fail(400, "No rate limit"))
         first, second = await hostler.run_batch(host, tasks, **options)

@@ -194,6 +194,15 @@ async def test_a_one_off_keeps_only_a_spare_which_serves_the_same_settings_alone
     assert states(runs) == []
 
 
+@pytest.mark.limit("gateway.pool:MAX_SPARES")
+async def test_a_third_spare_ends_the_oldest(runs):
+    for system in "First.", "Second.", "Third.", "Second.", "First.":
+        client = Client(runs, model="codex", bare=Bare(system=system))
+        client.history = []
+        await client.say("Go.")
+    assert (states(runs), runs.status().spares_used) == ([(None, "spare")] * 2, 1)
+
+
 async def test_a_usage_limit_moves_requests_down_the_list(runs, model, home):
     configure(home, '[gateway.models]\nBest = ["claude/opus", "claude/haiku"]')
     client, reset = Client(runs, model="BEST"), int(time.time()) + 1000

@@ -224,7 +224,7 @@ async def test_a_running_turn_has_a_diff_and_keeps_its_files_from_a_rewind(works
     assert await changed(conversation) == {"c": "added"}
 
 
-@pytest.mark.limit("host.git.checkpoints:MAX_BYTES")
+@pytest.mark.limit("host.git.checkpoints:MAX_BYTES MAX_FILES", "host.git.changes:MAX_FILES")
 async def test_a_checkpoint_that_cannot_be_taken_fails_no_turn_and_is_explained(embedded, work, home, monkeypatch):
     workspace = await embedded.workspace(home.workspace)
     conversation = await workspace.conversation("fake")
@@ -233,7 +233,11 @@ async def test_a_checkpoint_that_cannot_be_taken_fails_no_turn_and_is_explained(
         await conversation.diff(1)
     with pytest.raises(TooLarge, match="largest is huge"):
         await conversation.rewind(0)
-    await work(conversation, "rm huge; seq 100 >small")
+    monkeypatch.setattr("hostler.host.git.checkpoints.MAX_FILES", 20)
+    await work(conversation, "rm huge; mkdir many; (cd many; seq 21 | xargs touch)")
+    with pytest.raises(TooLarge, match="More than 20 files"):
+        await conversation.rewind(0)
+    await work(conversation, "rm -r many; seq 100 >small")
     assert await changed(conversation) == {"small": "added"}
 
     sh(home.workspace, "echo 1 >a; seq 30 >b; seq 100000 >y; echo 1 >z")
@@ -244,6 +248,9 @@ async def test_a_checkpoint_that_cannot_be_taken_fails_no_turn_and_is_explained(
     with pytest.raises(TooLarge, match="git diff") as raised:
         await conversation.diff(patches="whole")
     assert "+100000" in sh(home.workspace, str(raised.value).splitlines()[-1])
+    monkeypatch.setattr(changes, "MAX_FILES", 4)
+    with pytest.raises(TooLarge, match="More than 4 files"):
+        await conversation.diff()
 
     await work(conversation, "echo rubbish >.git/index")
     with pytest.raises(GitFailed, match="index"):

@@ -51,12 +51,14 @@ def call(number, command, output):
 @pytest.mark.parametrize(
     ("round_of", "status"),
     [
-        (lambda number: call(number, f"ls {number % 2}", "same"), "stopped"),
+        (lambda number: call(number, f"ls {number % 3}", "same"), "stopped"),
+        (lambda number: call(number, f"ls {number % 4}", "same"), "completed"),
         (lambda number: [Spent(Spend(1, 0))], "stopped"),
         (lambda number: [*call(number, "make", f"step {number}"), Spent(Spend(1, 1))], "completed"),
     ],
-    ids=["same calls", "no output", "progress"],
+    ids=["same calls", "varied calls", "no output", "progress"],
 )
+@pytest.mark.limit("host.turns.limits:LOOP_VARIETY")
 async def test_an_agent_that_loops_is_stopped_and_one_that_gets_on_is_not(fake, conversation, round_of, status):
     turn, driver = await fake.running(conversation)
     driver.finish("completed", *(signal for number in range(50) for signal in round_of(number)))

@@ -67,6 +67,7 @@ async def test_no_everyday_call_walks_the_whole_store(fake, home, monkeypatch):
     assert {statement: steps for statement, steps in plans.items() if any(map(WALK.match, steps))} == {}
 
 
+@pytest.mark.limit("host.starts:FEWEST PER_CORE")
 async def test_starts_take_turns_and_waiting_for_one_times_nobody_out(fake, home, monkeypatch):
     monkeypatch.setattr(starts, "AT_ONCE", 2)
     held = []
@@ -93,6 +94,17 @@ async def test_starts_take_turns_and_waiting_for_one_times_nobody_out(fake, home
         for driver in fake.drivers:
             driver.finish()
         assert [(await turn.result()).status for turn in turns] == ["completed"] * 12
+
+
+@pytest.mark.limit("host.core:CONCURRENT_INQUIRIES")
+async def test_only_a_few_agents_are_asked_for_their_models_at_once(fake, embedded):
+    asked, go = [], asyncio.Event()
+    fake.on_offer = lambda driver: asked.append(driver) or go.wait()
+    calls = asyncio.gather(*(embedded._link.call(ops.ReadOffer(agent="fake", sandbox="off")) for _ in range(6)))
+    await until(lambda: len(asked) >= 4)
+    assert len(fake.drivers) == 4
+    go.set()
+    assert len(await calls) == len(fake.drivers) == 6
 
 
 async def test_a_conversation_that_is_closed_in_the_line_starts_no_agent(fake, home, monkeypatch):

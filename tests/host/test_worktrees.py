@@ -310,9 +310,11 @@ async def test_five_begin_at_once_in_a_subdirectory_and_hear_what_they_lack(begi
     assert set(os.listdir(repo / "src")) == {"b.txt", *(conversation.id for conversation, _ in begun)}
 
 
+@pytest.mark.limit("host.operations.worktrees:SETUP_TAIL")
 async def test_the_set_up_command_runs_in_the_sandbox_and_leaves_nothing_if_it_fails(begin, repo, home, monkeypatch):
-    with pytest.raises(hostler.SetupFailed, match=r"(?s)code 3.*no such package"):
-        await begin(setup="mkdir -p x/y; chmod 500 x; echo no such package; exit 3")
+    with pytest.raises(hostler.SetupFailed, match=r"(?s)code 3.*no such package") as failed:
+        await begin(setup="mkdir -p x/y; chmod 500 x; seq 100000; echo no such package; exit 3")
+    assert 4000 < len(str(failed.value)) < 4500
     waiting = asyncio.create_task(begin(setup="sleep 611"))
     await until(lambda: processes("sleep", "611"))
     waiting.cancel()

@@ -85,6 +85,7 @@ async def test_one_run_makes_up_for_a_long_sleep_and_none_begins_while_it_waits_
         assert len(schedules.show("tidy").runs) == 1
 
 
+@pytest.mark.limit("daemon.schedules.scheduler:KEPT_RUNS")
 async def test_a_run_that_cannot_start_is_shown_and_notified_and_the_schedule_goes_on(home, wall):
     place = home.workspace / "reports"
     place.mkdir()

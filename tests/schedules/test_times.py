@@ -145,6 +145,7 @@ def test_any_expression_is_refused_or_has_a_next_time_and_a_wording(field):
         (Timing(cron="@daily", timezone="../../etc/passwd"), "no time zone"),
     ],
 )
+@pytest.mark.limit("daemon.schedules.times:SHORTEST YEARS_AHEAD")
 def test_a_timing_that_cannot_work_is_refused_with_its_cause(timing, complaint):
     with pytest.raises(Misuse, match=complaint):
         checked(timing, NOW)

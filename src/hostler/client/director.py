@@ -24,9 +24,11 @@ from hostler.model.views import ConversationInfo, RequestInfo
 if TYPE_CHECKING:
     from hostler.host.directing.mandate import Reachable
 
+MAX_AWAITED, MAX_SECONDS = 10, 600  # in one call
+
 Report = dict[str, Any]
-Ids = Annotated[list[str], Meta(min_length=1, max_length=10)]
-Seconds = Annotated[float, Meta(ge=0, le=600)]
+Ids = Annotated[list[str], Meta(min_length=1, max_length=MAX_AWAITED)]
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 Count = Annotated[int, Meta(gt=0)]
 Offset = Annotated[int, Meta(ge=0)]
 Amount = Annotated[float, Meta(gt=0)]

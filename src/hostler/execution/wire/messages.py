@@ -9,8 +9,10 @@ from hostler.rpc.jsonrpc import Error
 
 NULL, NO_BYTES = Raw(b"null"), Raw(b'""')
 
+MAX_NAME = 1024
+
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-Name = Annotated[str, Meta(min_length=1, max_length=1024)]
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]
 Cells = Annotated[int, Meta(ge=1, le=2**16 - 1)]
 StreamName = Literal["stdout", "stderr", "pty"]
 
