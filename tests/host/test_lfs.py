@@ -6,7 +6,9 @@ import pytest
 
 import hostler
 from host.test_checkpoints import changed, files, sh, work
-from hostler.model.errors import GitFailed
+from hostler.events import Notice
+from hostler.host.git import lfs
+from support import of, stored
 
 __all__ = ["work"]
 
@@ -51,20 +53,34 @@ async def test_they_are_in_a_diff_and_a_rewind_whether_committed_or_not(conversa
 
 
 async def test_a_rewind_names_those_whose_content_is_missing_or_wrong(conversation, work, home):
-    await work(conversation, "echo 1 >a.bin; echo 1 >b.bin")
+    commit = "echo only >only.bin; touch -d 2001-01-01 only.bin; git add only.bin; git commit -qm only"
+    await work(conversation, f"echo 1 >a.bin; echo 1 >b.bin; {commit}")
     end, secret = files(home.workspace), home.home / "secret"
     secret.write_text("s\n")
-    for stored in home.workspace.glob(".git/lfs/objects/*/*/*"):
-        content = stored.read_text()
-        stored.unlink()
+    for copy in home.workspace.glob(".git/lfs/objects/*/*/*"):
+        content = copy.read_text()
+        copy.unlink()
         if content == "a\n":
-            stored.symlink_to(secret)
+            copy.symlink_to(secret)
 
-    with pytest.raises(GitFailed, match=r"(?s)a\.bin\n  b\.bin\n.*git lfs pull"):
-        await conversation.rewind(0)
+    await conversation.rewind(0)
+    assert ":\n  a.bin\n  b.bin\n  only.bin\nEach" in of(Notice, await stored(conversation))[-1].text
     assert (home.workspace / "a.bin").read_text().startswith("version ")
     await conversation.undo_rewind()
     assert files(home.workspace) == end
+
+
+@pytest.mark.limit("host.git.lfs:MAX_READ_BYTES MAX_HELD_BYTES LEAST_BYTES")
+async def test_large_ones_are_left_as_they_are_and_cost_no_other_file_its_checkpoint(conversation, work, home):
+    place = home.workspace
+    sh(place, f"truncate -s {lfs.MAX_HELD_BYTES + 1} mine.bin")
+    await work(conversation, f"truncate -s {lfs.MAX_READ_BYTES + 1} new.bin a.bin; echo 1 | tee plain b.bin mine.bin")
+    assert await changed(conversation) == {"b.bin": "modified", "plain": "added"}
+
+    await conversation.rewind(0)
+    assert sh(place, "ls plain 2>&- || cat b.bin mine.bin") == "b\n1\n"
+    assert {(place / name).stat().st_size for name in ("a.bin", "new.bin")} == {lfs.MAX_READ_BYTES + 1}
+    assert ":\n  a.bin\n  mine.bin\n  new.bin\nEach" in of(Notice, await stored(conversation))[-1].text
 
 
 async def test_checkpoints_of_version_0_3_0_lack_them_so_a_rewind_leaves_them(work, home):

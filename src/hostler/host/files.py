@@ -22,7 +22,7 @@ from hostler.execution import Access
 from hostler.execution.layout import follow
 from hostler.host.git import checkpoints
 from hostler.host.git.byproducts import Version
-from hostler.host.git.run import Git, find
+from hostler.host.git.run import Git, find, listed
 from hostler.host.history.recorder import Recorder
 from hostler.host.launcher import Launcher
 from hostler.host.sandbox import Sandbox
@@ -132,7 +132,9 @@ class Files:
         rules = (*record.settings.sandbox_rules.hidden, *self._launcher.catalog().config.sandbox.hidden)
         named = (*self._launcher.home.hidden(), *(expand_user(os.fspath(path), env) for path in rules))
         within = "." if record.worktree else os.path.relpath(record.root, top)
-        return checkpoints.Scope(within, _below(top, map(os.path.realpath, named)), filtered=False, lfs=self.ledger.lfs)
+        return checkpoints.Scope(
+            within, _below(top, map(os.path.realpath, named)), "lfs" if self.ledger.lfs else "none"
+        )
 
     def _writable(self, top: Path) -> checkpoints.Scope:
         """An agent can forge a checkpoint through git's index, so a rewind writes only where the agent could."""
@@ -176,7 +178,11 @@ class Files:
             self.ledger.latest = rewind.files
             self.save_ledger()
             scope = self._writable(git.top)
-            await checkpoints.restore(git, rewind.left_files.tree, rewind.files.tree, scope, spare=spare)
+            if lacking := await checkpoints.restore(git, rewind.left_files.tree, rewind.files.tree, scope, spare=spare):
+                self._warn(
+                    f"These files of Git LFS are not rewound, for want of a copy:{listed(lacking)}"
+                    "Each is as it was, or holds its pointer, for `git lfs pull`."
+                )
             if record.worktree and rewind.files.head:
                 git.check_movable(record.worktree.branch)
                 head = await git.resolve(rewind.files.head) or record.worktree.base

@@ -14,6 +14,7 @@ from hostler.client.blocking import Client
 from hostler.home import Home
 from hostler.model.changes import Changes, FileChange, Patches
 from hostler.model.errors import Misuse
+from hostler.model.events import Notice
 
 _IN_A_HUNK: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -78,6 +79,9 @@ def rewind(conversation: str, to: int | None, undo: bool, as_json: bool) -> None
         raise Misuse("Give either `--to TURN` or `--undo`.")
     with Client(Home()) as client:
         info = client.call(protocol.Rewind(conversation, to))
+        [last] = client.call(protocol.History(info.id, before=info.last_seq + 1, limit=1))
+    if isinstance(last, Notice):
+        tell(last.text)
     if as_json:
         queries.print_json(msgspec.json.encode(info))
     elif to is None:

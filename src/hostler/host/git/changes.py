@@ -7,6 +7,7 @@ from collections.abc import Iterator, Set
 from typing import Literal
 
 from hostler.host.git.byproducts import Version
+from hostler.host.git.lfs import NOT_HELD
 from hostler.host.git.run import Git
 from hostler.model.changes import Changes, FileChange, Patches
 from hostler.model.errors import TooLarge
@@ -17,7 +18,7 @@ MAX_SHOWN_BYTES = 16 * 2**20
 MAX_WHOLE_BYTES = 64 * 2**20
 
 _STATUS: dict[bytes, Literal["added", "deleted", "renamed"]] = {b"A": "added", b"D": "deleted", b"R": "renamed"}
-_ENTRY = re.compile(rb":\d+ \d+ \w+ (\w+) (?:(R)\d+\0([^\0]*)|(\w))\0([^\0]*)\0")
+_ENTRY = re.compile(rb":\d+ \d+ (\w+) (\w+) (?:(R)\d+\0([^\0]*)|(\w))\0([^\0]*)\0")
 _COUNTS = re.compile(rb"(\d+|-)\t(\d+|-)\t(?:\0[^\0]*\0)?[^\0]*\0")
 _HEADER = b"diff --git "
 
@@ -44,9 +45,11 @@ async def between(
     sections = _sections(output, counts[-1].end() + 1)
     files, room = [], MAX_SHOWN_BYTES
     for entry, count in zip(entries, counts, strict=True):
-        blob, renamed, old_path, letter, path = entry.groups()
+        old_blob, blob, renamed, old_path, letter, path = entry.groups()
         # A file that became a link, or the reverse, is deleted in one section and made in the next.
         patch: bytes | None = next(sections, b"") + (next(sections, b"") if letter == b"T" else b"")
+        if NOT_HELD & {old_blob.decode(), blob.decode()}:
+            continue
         if not patch or (patches == "readable" and len(patch) > min(room, MAX_FILE_BYTES)):
             patch = None
         room -= len(patch or b"")

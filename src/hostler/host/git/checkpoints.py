@@ -10,13 +10,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
 from hostler.agents.catalog import workspace_settings
 from hostler.execution.shapes import NOTE, NOTE_TEXT, OPENCODE_NOTE_TEXT, holds_one_of, is_standin
 from hostler.host.git import lfs
-from hostler.host.git.run import Git, joined, listed
+from hostler.host.git.run import Git, joined
 from hostler.model.errors import GitFailed, TooLarge
 
 MAX_FILES = 20_000  # of those that git does not have yet
@@ -46,15 +47,16 @@ class Scope(Struct, frozen=True):
 
     within: str = "."
     barred: tuple[str, ...] = ()  # with all below them, and any link or file that would stand on the way to them
-    filtered: bool = True  # those of a filter such as git-crypt, which are then taken as they are on disk
-    lfs: bool = True  # those of Git LFS count even without `filtered`
+    filters: Literal["all", "lfs", "none"] = "all"  # whose files count. Of any but LFS, they are taken as on disk.
 
-    async def select(self, git: Git, paths: Iterable[str]) -> list[str]:
+    async def select(self, git: Git, paths: Iterable[str]) -> dict[str, str | None]:
+        """Each with its filter."""
         barred = tuple(f"{path}/" for path in self.barred)
         above = {str(parent) for path in self.barred for parent in Path(path).parents}
         shown = [path for path in paths if not (path in above or f"{path}/".startswith(barred))]
-        left_out = set(() if self.filtered else await git.filtered(shown, but=lfs.FILTER if self.lfs else None))
-        return [path for path in shown if path not in left_out]
+        filters = dict.fromkeys(shown) | await git.filtered(shown)
+        counted = (None, lfs.FILTER) if self.filters == "lfs" else (None,)
+        return {path: name for path, name in filters.items() if self.filters == "all" or name in counted}
 
 
 EVERYTHING = Scope()
@@ -95,16 +97,20 @@ async def _snapshot(git: Git, index: Path, scope: Scope, *, afresh: bool) -> Sna
     changes = {line[3:]: line[1] for line in status if line[1] != " "}
     if not seeded and any(map(_is_ignore_file, changes)):
         return await _snapshot(git, index, scope, afresh=True)
-    paths = await scope.select(git, changes)
-    if pointers := await lfs.known_pointers(git, (path for path in paths if changes[path] != "D")):
-        await _enter(git, {path: _Entry(_ABSENT, mode, "", blob) for path, (mode, blob) in pointers.items()})
-        paths = [path for path in paths if path not in pointers]  # other LFS content is stored as it is
-    if paths and (paths := await asyncio.to_thread(_admit, git.top, {path: changes[path] for path in paths})):
+    filters = await scope.select(git, changes)
+    replaced, whole = await lfs.sort_out(git, [path for path in lfs.among(filters) if changes[path] != "D"])
+    plain = {path: changes[path] for path, name in filters.items() if name != lfs.FILTER or changes[path] == "D"}
+    if paths := (await asyncio.to_thread(_admit, git.top, plain) if plain else []) + whole:
         # Deletions go by force and first: git would refuse one whose directory has become a link.
         if deleted := [path for path in paths if changes[path] == "D"]:
             await git.run("update-index", "--force-remove", "-z", "--stdin", input=joined(deleted))
         await git.run(*_UPDATE, input=joined(path for path in paths if changes[path] != "D"))
-    return Snapshot(await git.line("write-tree"), is_committed=not (status or only))
+    tree = await git.line("write-tree")
+    if replaced:  # not in `index`: git would then read each of these files whole, every time
+        tree = await _amended(
+            git, tree, {path: _Entry(_ABSENT, mode, "", blob) for path, (mode, blob) in replaced.items()}
+        )
+    return Snapshot(tree, is_committed=not (status or only))
 
 
 async def _seed(git: Git, index: Path, *, afresh: bool) -> bool:
@@ -170,12 +176,14 @@ async def as_before(git: Git, earlier: str, tree: str, time_ns: int) -> str:
     """`tree`, but as in `earlier` wherever a file has changed since `time_ns`."""
     entries = await differences(git, tree, earlier, ".")
     late = await asyncio.to_thread(lambda: [path for path in entries if _changed_at(git.top / path) >= time_ns])
-    if not late:
-        return tree
+    return await _amended(git, tree, {path: entries[path] for path in late}) if late else tree
+
+
+async def _amended(git: Git, tree: str, entries: dict[str, _Entry]) -> str:
     with scratch() as index:
         git = git.using(GIT_INDEX_FILE=index)
         await git.run("read-tree", tree)
-        await _enter(git, {path: entries[path] for path in late})
+        await _enter(git, entries)
         return await git.line("write-tree")
 
 
@@ -186,14 +194,22 @@ def _changed_at(path: Path) -> int:
         return _changed_at(path.parent)
 
 
-async def restore(git: Git, present: str, target: str, scope: Scope, *, spare: str | None = None) -> None:
+async def restore(git: Git, present: str, target: str, scope: Scope, *, spare: str | None = None) -> list[str]:
     """Turn the files from the snapshot `present` into the tree `target`. Whatever is in neither stays.
 
     `spare` is a later snapshot, for a restore that was cut short: a file that has changed by then stays as it is.
+    Returns the LFS files of which a copy is lacking: each stays too, or is left as its pointer.
     """
     entries = await differences(git, present, target, scope.within)
     changed = await differences(git, present, spare, scope.within) if spare else {}
-    paths = [path for path in await scope.select(git, entries) if path not in changed or changed[path].is_deletion]
+    filters = await scope.select(git, entries)
+    lacking = {path for path in filters if lfs.NOT_HELD & {entries[path].old_object, entries[path].object}}
+    lacking.update(
+        await lfs.only_copies(
+            git, {path: entries[path].old_object for path in lfs.among(filters) if path not in lacking}
+        )
+    )
+    paths = [path for path in filters if path not in lacking and (path not in changed or changed[path].is_deletion)]
     await _write(git, {path: entries[path] for path in paths if _is_ignore_file(path)}, scope.within)
     rest = {path: entries[path] for path in paths if not _is_ignore_file(path)}
     # A file that the target ignores may well have been there at the time.
@@ -203,14 +219,15 @@ async def restore(git: Git, present: str, target: str, scope: Scope, *, spare: s
     )
     for path in os.fsdecode(ignored.stdout).split("\0")[:-1]:
         del rest[path.removeprefix("./")]
-    await _write(git, rest, scope.within)
+    written = await _write(git, rest, scope.within)
+    return sorted([*lacking, *await lfs.fill_in(git, lfs.among(await git.filtered(written)))])  # by the restored rules
 
 
-async def _write(git: Git, entries: dict[str, _Entry], within: str) -> None:
-    """Only what a snapshot holds is removed. Where anything else is in the way, the entry is left out."""
+async def _write(git: Git, entries: dict[str, _Entry], within: str) -> list[str]:
+    """Only what a snapshot holds is removed. Where anything else is in the way, the entry is not written."""
     entries = {path: entry for path, entry in entries.items() if entry.mode != _SUBMODULE}
     if not entries:
-        return
+        return []
     wanted = {path: entry for path, entry in entries.items() if not entry.is_deletion}
     with scratch() as index:
         git = git.using(GIT_INDEX_FILE=index)
@@ -221,8 +238,7 @@ async def _write(git: Git, entries: dict[str, _Entry], within: str) -> None:
         await asyncio.to_thread(_prune, git.top, [path for path in held if path not in wanted], within)
         free = await asyncio.to_thread(lambda: [path for path in wanted if _make_way(git.top, path)])
         await git.run("checkout-index", "-z", "--stdin", input=joined(free))
-    if lacking := await lfs.fill_in(git, free):
-        raise GitFailed(f"Git LFS has no copy of these, so each holds its pointer:{listed(lacking)}Run `git lfs pull`.")
+    return free
 
 
 def unlink(top: Path, paths: Iterable[str]) -> None:

@@ -1,4 +1,8 @@
-"""Git LFS without its program: from a file to the pointer that git stores, and back."""
+"""Git LFS without its program: from a file to the pointer that git stores, and back.
+
+Such files can be of any size, and must neither slow a snapshot nor fail it. So a tree has one of three blobs for
+each: its pointer, its content, or a mark which says that the file was there and is not held.
+"""
 
 import asyncio
 import hashlib
@@ -6,7 +10,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from io import BufferedReader
 from pathlib import Path
@@ -14,34 +18,89 @@ from pathlib import Path
 from hostler.host.git.run import Git
 
 FILTER = "lfs"
+MAX_READ_BYTES = 256 * 2**20  # in one snapshot, to find their pointers
+MAX_HELD_BYTES = 16 * 2**20  # in one snapshot, of content that LFS does not have
+LEAST_BYTES = 16 * 2**10  # what a smaller file counts as, which bounds their number too
 
+_MARK = b"hostler holds no copy of this file.\n"
 _POINTER_BYTES = 1024  # none is longer
 _VERSION = b"version https://git-lfs.github.com/spec/v1\n"
 _POINTER = re.compile(re.escape(_VERSION) + rb"oid sha256:([0-9a-f]{64})\nsize \d+\n")
 
 
-async def known_pointers(git: Git, paths: Iterable[str]) -> dict[str, tuple[str, str]]:
-    """The mode and blob for each of the LFS files among `paths` whose content was once staged or committed."""
-    if not (paths := await git.filtered(paths, only=FILTER)):
-        return {}
-    algorithm = await git.line("rev-parse", "--show-object-format")
+def _blob(content: bytes, algorithm: str) -> str:
+    return hashlib.new(algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest()
+
+
+NOT_HELD = {_blob(_MARK, algorithm) for algorithm in ("sha1", "sha256")}
+
+
+def among(filters: Mapping[str, str | None]) -> list[str]:
+    return [path for path, name in filters.items() if name == FILTER]
+
+
+async def sort_out(git: Git, paths: list[str]) -> tuple[dict[str, tuple[str, str]], list[str]]:
+    """The mode and blob for each that gets its pointer or the mark, and the others, to be stored as they are."""
+    if not (files := await asyncio.to_thread(_plain_files, git.top, paths) if paths else {}):
+        return {}, paths
+    blobs = await _known_pointers(git, _smallest(files, MAX_READ_BYTES))
+    unknown = {path: status for path, status in files.items() if path not in blobs}
+    if too_large := unknown.keys() - _smallest(unknown, MAX_HELD_BYTES):
+        blobs |= dict.fromkeys(too_large, await git.line("hash-object", "-w", "--stdin", input=_MARK))
     has_modes = await git.line("config", "--type=bool", "--default=true", "core.fileMode") == "true"
-    entries = {}
+    modes = {path: "100755" if has_modes and files[path].st_mode & stat.S_IXUSR else "100644" for path in blobs}
+    return {path: (modes[path], blobs[path]) for path in blobs}, [path for path in paths if path not in blobs]
+
+
+def _plain_files(top: Path, paths: Iterable[str]) -> dict[str, os.stat_result]:
+    files = {}
     for path in paths:
         with suppress(OSError):
-            pointer = await asyncio.to_thread(_pointer_for, git.top / path)
-            mode = "100755" if has_modes and (git.top / path).stat().st_mode & stat.S_IXUSR else "100644"
-            entries[path] = mode, hashlib.new(algorithm, b"blob %d\0%b" % (len(pointer), pointer)).hexdigest()
-    asked = "".join(f"{blob}\n" for _, blob in entries.values()).encode()
+            if stat.S_ISREG((status := os.lstat(top / path)).st_mode):
+                files[path] = status
+    return files
+
+
+def _smallest(files: Mapping[str, os.stat_result], room: int) -> Iterator[str]:
+    for path in sorted(files, key=lambda path: files[path].st_size):
+        if (room := room - max(files[path].st_size, LEAST_BYTES)) >= 0:
+            yield path
+
+
+async def _known_pointers(git: Git, paths: Iterable[str]) -> dict[str, str]:
+    """The blob of each whose content was once staged or committed, and is still in the store."""
+    store, algorithm = await _store(git), await git.line("rev-parse", "--show-object-format")
+    blobs = await asyncio.to_thread(
+        lambda: {
+            path: _blob(pointer, algorithm)
+            for path, pointer in _pointers(git.top, paths)
+            if os.path.isfile(_place(store, pointer))
+        }
+    )
+    asked = "".join(f"{blob}\n" for blob in blobs.values()).encode()
     known = set((await git.line("cat-file", "--batch-check=%(objectname)", "--buffer", input=asked)).split("\n"))
-    return {path: (mode, blob) for path, (mode, blob) in entries.items() if blob in known}
+    return {path: blob for path, blob in blobs.items() if blob in known}
 
 
-async def fill_in(git: Git, paths: Iterable[str]) -> list[str]:
-    """Give the LFS files among `paths` their content in place of a pointer. Returns those that LFS has no copy of."""
-    if not (paths := await git.filtered(paths, only=FILTER)):
+async def only_copies(git: Git, blobs: Mapping[str, str]) -> list[str]:
+    """The files whose blob is just their pointer, while the store lacks their content."""
+    if not blobs:
         return []
-    store = git.common / await git.line("config", "--default", "lfs", "lfs.storage") / "objects"
+    store, algorithm = await _store(git), await git.line("rev-parse", "--show-object-format")
+    return await asyncio.to_thread(
+        lambda: [
+            path
+            for path, pointer in _pointers(git.top, blobs)
+            if _blob(pointer, algorithm) == blobs[path] and not os.path.isfile(_place(store, pointer))
+        ]
+    )
+
+
+async def fill_in(git: Git, paths: list[str]) -> list[str]:
+    """Give each its content in place of a pointer. Returns those that the store has no copy of."""
+    if not paths:
+        return []
+    store = await _store(git)
     return [path for path in paths if not await asyncio.to_thread(_fill, git.top / path, store)]
 
 
@@ -49,16 +108,14 @@ def _fill(path: Path, store: Path) -> bool:
     if path.is_symlink():
         return True
     with _open(path) as file:
-        pointer = _POINTER.fullmatch(file.read(_POINTER_BYTES))
-    if not pointer:
-        return True
-    name = pointer[1].decode()
+        if not _POINTER.fullmatch(pointer := file.read(_POINTER_BYTES)):
+            return True
     try:
-        content = _open(store / name[:2] / name[2:4] / name)
+        content = _open(_place(store, pointer))
     except OSError:
         return False
     with content:
-        if _pointer_to(content) != pointer[0]:  # an agent can write to the store, and lead it to any file
+        if _pointer_to(content) != pointer:  # an agent can write to the store, and lead it to any file
             return False
         content.seek(0)
         with open(os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW), "wb") as file:
@@ -66,9 +123,19 @@ def _fill(path: Path, store: Path) -> bool:
     return True
 
 
-def _pointer_for(path: Path) -> bytes:
-    with _open(path) as file:
-        return _pointer_to(file)
+async def _store(git: Git) -> Path:
+    return git.common / await git.line("config", "--default", "lfs", "lfs.storage") / "objects"
+
+
+def _place(store: Path, pointer: bytes) -> Path:
+    name = _POINTER.findall(pointer)[0].decode()
+    return Path(store, name[:2], name[2:4], name)
+
+
+def _pointers(top: Path, paths: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+    for path in paths:
+        with suppress(OSError), _open(top / path) as file:
+            yield path, _pointer_to(file)
 
 
 def _pointer_to(file: BufferedReader) -> bytes:

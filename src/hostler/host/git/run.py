@@ -121,14 +121,12 @@ class Git(Struct, frozen=True):
         done = await self.attempt("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
         return done.stdout.decode().strip() or None
 
-    async def filtered(self, paths: Iterable[str], *, only: str | None = None, but: str | None = None) -> list[str]:
-        """Those of `paths` that the user's own git stores in another form, as with Git LFS or git-crypt."""
-        if not (
-            (names := {name for name in self.filters if only in (None, name)} - {but}) and (asked := joined(paths))
-        ):
-            return []
+    async def filtered(self, paths: Iterable[str]) -> dict[str, str]:
+        """The filter of each of `paths` that the user's own git stores in another form, as with LFS or git-crypt."""
+        if not (self.filters and (asked := joined(paths))):
+            return {}
         found = await self.fields("check-attr", "-z", "--stdin", "filter", input=asked)
-        return [path for path, name in zip(found[::3], found[2::3], strict=True) if name in names]
+        return {path: name for path, name in zip(found[::3], found[2::3], strict=True) if name in self.filters}
 
 
 async def find(place: Path | str, caller: Mapping[str, str] | None = None) -> Git | None:

@@ -60,7 +60,7 @@ async def add(checkout: Git, worktree: Worktree, commit: str, caller: Env | None
 
 async def drop_filtered(git: Git) -> bool:
     """Delete the files that `add` wrote as they are stored, which for Git LFS is a pointer. True if there were any."""
-    paths = await git.filtered(await git.fields("ls-files", "-z")) if git.filters else []
+    paths = await git.filtered(await git.fields("ls-files", "-z")) if git.filters else {}
     await asyncio.to_thread(checkpoints.unlink, git.top, paths)
     return bool(paths)
 

@@ -143,7 +143,7 @@ async def merge(core: Core, op: ops.Merge) -> Merged:
     await core.spares.vacate(worktree.repository)
     async with worktrees.lock(worktree.repository):
         check_idle()
-        scope = replace(conversation.files.scope(Path(worktree.path)), filtered=True)  # so that it can refuse
+        scope = replace(conversation.files.scope(Path(worktree.path)), filters="all")  # so that it can refuse
         return await merging.merge(record, op.message, scope, op.environment, check_idle)
 
 
