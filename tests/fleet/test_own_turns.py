@@ -86,20 +86,23 @@ async def test_a_task_is_followed_to_another_agent_past_a_turn_of_its_user(model
         assert [each.text for each in of(Notice, heard) if each.kind == "continuing"] == ["This goes on with claude."]
 
 
-async def test_a_tasks_diff_leaves_out_the_untracked_files_that_only_its_check_wrote(model, home):
+async def test_what_only_a_check_wrote_is_marked_in_a_tasks_diff_and_by_itself_is_no_change(model, home):
     subprocess.run("echo 0 >lock; git add lock; git commit -qm lock", shell=True, cwd=home.workspace, check=True)
     report = "echo run >>report"
-    check = f"{report}; echo 1 >>lock; echo formatted >>new; test -e draft && mv draft final"
+    check = f"{report}; echo 1 >>lock; echo formatted >>new; test -e schema && cp schema generated"
     plan = Plan(agent="codex", cwd=str(home.workspace), check=check, retries=1, options={"approve": "auto"})
-    model.script(Shell("echo 1 >new"), "Done.", Shell("echo words >draft"), "Mended.")
+    model.script(Shell("echo 1 >new"), "Done.", Shell("echo words >schema"), "Mended.")
 
     async with open_host() as host:
         result = await attempt(host, TASK, plan)
-        assert [file.path for file in result.diff.files] == ["final", "lock", "new"]
-        conversation = await host.conversation(result.conversation)
-        assert [file.path for file in (await conversation.diff()).files if file.by_check] == ["report"]
+        marks = {file.path: file.by_check for file in result.diff.files}
+        assert marks == {"generated": True, "lock": False, "new": False, "report": True, "schema": False}
 
         idle = await attempt(host, Task(id="b", prompt="Rest", check=report), plan)
         assert (idle.status, idle.diff, idle.diff_error) == ("completed", None, None)
-        await conversation.rewind(0)
+
+        model.script(Shell("echo words >draft"), "Done.")
+        moved = await attempt(host, Task(id="c", prompt="Write", check="rev draft >final; rm draft"), plan)
+        assert [file.path for file in moved.diff.files] == ["final"]
+        await (await host.conversation(result.conversation)).rewind(0)
     assert not (home.workspace / "report").exists()

@@ -123,7 +123,10 @@ async def attempt(
 
 
 async def diff_of(conversation: Conversation, turn: int | None, patches: Patches) -> Diffed:
-    """The work, without what its check has left behind. Raises `Disconnected` alone."""
+    """What only a check wrote is no change by itself. Beside work it stays: it may be generated code.
+
+    Raises `Disconnected` alone.
+    """
     try:
         changes = await conversation.diff(turn, patches=patches)
     except Disconnected:
@@ -132,8 +135,7 @@ async def diff_of(conversation: Conversation, turn: int | None, patches: Patches
         return None, None
     except HostlerError as error:
         return None, failure_of(error)
-    work = tuple(file for file in changes.files if not file.by_check)
-    return replace(changes, files=work) if work else None, None
+    return None if all(file.by_check for file in changes.files) else changes, None
 
 
 def has_crashed(result: TaskResult) -> bool:

@@ -57,8 +57,8 @@ class Lane:
 
     @property
     def lines(self) -> tuple[int, int]:
-        """Added and removed."""
-        files = self.result.diff.files if self.result.diff else ()
+        """Added and removed, but not by the check."""
+        files = [file for file in self.result.diff.files if not file.by_check] if self.result.diff else []
         return sum(file.added for file in files), sum(file.removed for file in files)
 
     async def run(self, host: Host, plan: Plan, on_event: Callable[["Lane", events.Event], None]) -> None:

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -35,6 +36,7 @@ RETRY_SECONDS = 2
 MAX_SECONDS = 15
 TOO_SLOW = f"Git took more than {MAX_SECONDS} s to read the files. List large directories in .gitignore."
 
+T = TypeVar("T")
 Taken = Checkpoint | str
 
 
@@ -63,7 +65,7 @@ class Files:
         self._directory = Path(launcher.home.checkpoints, self._record.id)
         self._objects = self._directory / "objects"
         self._lock = asyncio.Lock()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[object]] = set()
         self._retry: asyncio.TimerHandle | None = None  # while the disk refuses the ledger
 
     @property
@@ -212,12 +214,12 @@ class Files:
         await self.settle()
         if self._retry:
             self.save_ledger()
-        if self._retry:
-            self._retry.cancel()
+        self._stop_retrying()
 
     async def forget(self) -> None:
-        await self.close()
+        await self.settle()
         async with self._lock:
+            self._stop_retrying()
             shutil.rmtree(self._directory, ignore_errors=True)
 
     async def git(self) -> Git:
@@ -246,12 +248,12 @@ class Files:
         if not (isinstance(latest := self.ledger.latest, Checkpoint) and latest.tree == tree):
             await checkpoints.keep(git, tree, self._record.worktree.base if self._record.worktree else "HEAD")
 
-    def queue(self, work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
-        """For work that nobody waits for, so it must raise nothing."""
+    def queue(self, work: Callable[[], Awaitable[T]]) -> asyncio.Task[T]:
+        """Nobody may be waiting for `work`, so it must raise nothing."""
 
-        async def in_order() -> None:
+        async def in_order() -> T:
             async with self._lock:
-                await work()
+                return await work()
 
         task = asyncio.create_task(in_order())
         self._tasks.add(task)
@@ -260,20 +262,24 @@ class Files:
 
     def save_ledger(self) -> None:
         """Until the disk takes it, the timer keeps this conversation, and so the ledger, in memory."""
-        refused, self._retry = self._retry, None
-        if refused:
-            refused.cancel()
+        was_refused = self._retry is not None
+        self._stop_retrying()
         try:
             self._directory.mkdir(0o700, parents=True, exist_ok=True)
             (draft := self._directory / "ledger.new").write_bytes(msgspec.json.encode(self.ledger))
             draft.replace(self._directory / "ledger.json")
         except OSError as error:
             self._retry = asyncio.get_running_loop().call_later(RETRY_SECONDS, self.save_ledger)
-            if not refused:
+            if not was_refused:
                 self._warn(
                     f"Cannot write to {self._directory}: {error.strerror}. Mend that while this host runs, "
                     "or the turns from here on lose their diff and rewind."
                 )
+
+    def _stop_retrying(self) -> None:
+        if self._retry:
+            self._retry.cancel()
+        self._retry = None
 
     def _warn(self, text: str) -> None:
         self._recorder.log(Notice("warning", text))

@@ -5,8 +5,9 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import TypeVar
 
-from hostler.host.files import MAX_SECONDS, TOO_SLOW, Files, Ledger, Span, Taken
+from hostler.host.files import MAX_SECONDS, TOO_SLOW, Files, Ledger, Span
 from hostler.host.git import byproducts, checkpoints
 from hostler.host.git.run import Git
 from hostler.host.turns.turn import Turn
@@ -15,11 +16,13 @@ from hostler.store.records import Checkpoint
 
 GRACE_SECONDS = 0.1  # the prompt is on its way by then, and no model has answered
 
+T = TypeVar("T")
+
 
 class Checkpointer:
     def __init__(self, files: Files) -> None:
         self._files = files
-        self._before_prompt: asyncio.Task[None] | None = None
+        self._before_prompt: asyncio.Task[object] | None = None
         self._opening: Callable[[], None] | None = None  # takes the checkpoint at the turn's start
         self._timer: asyncio.TimerHandle | None = None
         self._active = False  # for the running turn
@@ -51,30 +54,20 @@ class Checkpointer:
     async def checking(self, *, alone: bool) -> AsyncIterator[None]:
         """Note what a check in the block leaves behind. That cannot be told unless it is `alone` with the files."""
         files = self._files
-        before: Taken = ""
 
         async def look(git: Git) -> Checkpoint:
             return Checkpoint(await files.present(git))
 
-        async def compare(git: Git) -> Checkpoint:
-            after, known = await look(git), files.ledger.byproducts
-            if isinstance(before, Checkpoint):
-                files.ledger.byproducts = known | await byproducts.made(
-                    git, files.at(0).tree, before.tree, after.tree, known
-                )
-            return after
+        async def compare(tree: str, git: Git) -> None:
+            start, after, known = files.at(0).tree, await files.present(git), files.ledger.byproducts
+            files.ledger.byproducts = known | await byproducts.made(git, start, tree, after, known)
 
-        async def note(take: Callable[[Git], Awaitable[Checkpoint]]) -> None:
-            nonlocal before
-            before = await self._attempt(take)
-
-        if watching := alone and self._active:
-            await asyncio.wait([files.queue(partial(note, look))])
+        before = await asyncio.shield(files.queue(partial(self._attempt, look))) if alone and self._active else None
         try:
             yield
         finally:
-            if watching:  # a retry's prompt waits for it, and the turn's last checkpoint saves it
-                self._before_prompt = files.queue(partial(note, compare))
+            if isinstance(before, Checkpoint):  # a retry's prompt waits for it, and the turn's last checkpoint saves it
+                self._before_prompt = files.queue(partial(self._attempt, partial(compare, before.tree)))
 
     def finish(self, turn: Turn) -> None:
         if self.due:
@@ -143,7 +136,7 @@ class Checkpointer:
             self._timer.cancel()
         self._timer = self._opening = None
 
-    async def _attempt(self, take: Callable[[Git], Awaitable[Checkpoint]]) -> Taken:
+    async def _attempt(self, take: Callable[[Git], Awaitable[T]]) -> T | str:
         """A repository that was too slow once holds up no further turn while the conversation is in memory."""
         try:
             async with asyncio.timeout(MAX_SECONDS):
