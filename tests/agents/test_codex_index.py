@@ -3,14 +3,29 @@
 import fcntl
 import signal
 import sqlite3
+import subprocess
+import sys
+import threading
 import time
 import uuid
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import pytest
 
 from clock import until
+from hostler.agents import databases
+from hostler.agents.codex.index import Index
+from hostler.model.settings import Settings
 from support import open_host, play
+
+SQL_SHELL = """
+import sqlite3, sys
+database = sqlite3.connect(sys.argv[1], isolation_level=None)
+for statement in sys.stdin:
+    print(database.execute(statement).fetchall())
+"""
 
 
 def lease(directory):
@@ -56,3 +71,36 @@ async def test_a_stop_during_the_first_start_leaves_the_users_codex_free_to_star
 
         await play(conversation, "Again")
     assert lease(codex)[0] == "complete"
+
+
+def test_starts_that_look_at_one_sandboxs_index_at_once_lose_none_of_its_rows(tmp_path, monkeypatch):
+    (cache := tmp_path / "workspace").mkdir()
+    launch = SimpleNamespace(cache=cache, sessionless=False, settings=Settings())
+    reading, overtaken, visit = threading.Event(), threading.Event(), databases.visit
+
+    @contextmanager
+    def slow_at_first(*arguments):
+        with visit(*arguments) as database:
+            if not reading.is_set():
+                database.execute("SELECT * FROM backfill_state").fetchall()
+                reading.set()
+                overtaken.wait(0.2)
+            yield database
+
+    def ask(statement):
+        print(statement, file=codex.stdin, flush=True)
+        return codex.stdout.readline().strip()
+
+    monkeypatch.setattr(databases, "visit", slow_at_first)
+    command = [sys.executable, "-IuSc", SQL_SHELL, cache / "state_5.sqlite"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as codex:
+        ask("PRAGMA journal_mode = WAL")
+        ask("CREATE TABLE backfill_state AS SELECT 'running' AS status, 1 AS updated_at")
+        with ThreadPoolExecutor() as threads:
+            threads.submit(Index(launch)._free, 0)  # for which the lease is fresh
+            reading.wait()
+            ask("CREATE TABLE threads AS SELECT 'kept'")
+            Index(launch)._free(2)
+            overtaken.set()
+        ask("PRAGMA shrink_memory")  # so it reads the files again
+        assert ask("SELECT * FROM threads, backfill_state") == "[('kept', 'running', 0)]"

@@ -30,6 +30,7 @@ def visit(database: Path, scratch: Path, write: bool = False) -> Iterator[Connec
     """Within a transaction. SQLite gets hard links below `scratch`, so it meets no symlink, pipe or forged journal.
 
     It maps the -shm file into memory, where a cut would kill this process. So a reader makes its own.
+    Visits to one database must take turns: SQLite would lend that -shm to a writer here, which then ruins the log.
     """
     with tempfile.TemporaryDirectory(dir=scratch) as directory:
         for name in database.name, f"{database.name}-wal", *[f"{database.name}-shm"] * write:

@@ -6,8 +6,10 @@ lease back, and the next Codex goes on from there. If the holder lives after all
 
 import asyncio
 import sqlite3
+import threading
 import time
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hostler.agents import databases
@@ -17,6 +19,7 @@ from hostler.agents.codex import account
 LOOK_SECONDS = 1  # as often as a waiting Codex looks
 STALE_SECONDS = 5  # its holder renews it after every 200 transcripts
 _HELD = "status = 'running' AND updated_at BETWEEN 1 AND ?"
+_visiting = threading.Lock()  # the conversations of a workspace share one index
 
 
 class Index:
@@ -53,7 +56,11 @@ class Index:
         directory = account.sqlite_home(launch.env, launch.cwd) if self._is_users else launch.cache
         return list(directory.glob("state_*.sqlite")) if directory else []
 
-    def _open(self, database: Path, write: bool) -> AbstractContextManager[sqlite3.Connection]:
+    @contextmanager
+    def _open(self, database: Path, write: bool) -> Iterator[sqlite3.Connection]:
         if self._is_users:
-            return databases.connect(database, busy_seconds=0.1)
-        return databases.visit(database, database.parents[1], write)
+            with databases.connect(database, busy_seconds=0.1) as connection:
+                yield connection
+        else:
+            with _visiting, databases.visit(database, database.parents[1], write) as connection:
+                yield connection
