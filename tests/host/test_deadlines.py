@@ -39,6 +39,19 @@ async def test_a_step_past_its_budget_fails_by_name_with_the_agents_words_and_fr
     assert not (await conversation.info()).live
 
 
+async def test_the_words_of_an_agent_that_times_out_listing_its_models_are_redacted(fake, workspace):
+    held = fake.start_steps["the session"] = Held()
+    fake.opening = "echo Trying https://me:hunter2secret@proxy >&2; echo said"
+    with frozen_clock() as clock:
+        asking = asyncio.create_task(workspace.offer("fake"))
+        await until(lambda: held.calls and fake.drivers[0].lines)
+        await clock.advance(0)
+        await clock.advance(30)
+        with pytest.raises(hostler.TimedOut, match="Trying") as raised:
+            await asking
+    assert "hunter2secret" not in str(raised.value)
+
+
 async def test_the_wait_for_a_run_to_start_outlasts_the_steps_in_it(fake, conversation):
     held = fake.on_prompt = Held()
     with frozen_clock() as clock:

@@ -66,7 +66,7 @@ class AgentProcess(Handle):
 
     def fail(self, error: BaseException) -> None:
         if isinstance(error, TimedOut) and self.session is None and self._stderr.strip():
-            error.args = (f"{error} It said:\n{self._stderr.decode(errors='replace').strip()}",)
+            error = TimedOut(f"{error} It said:\n{self._stderr.decode(errors='replace').strip()}")  # which redacts it
         limited = self._policy and (self._policy.max_memory or self._policy.max_processes)
         if limited and isinstance(error, AgentExited | TimedOut):
             error.args = (f"{error}\n{AT_A_LIMIT}",)
