@@ -30,6 +30,7 @@ from hostler.model import nesting
 from hostler.model.errors import TooLarge
 from hostler.model.prompts import File
 from hostler.model.settings import Settings
+from hostler.rpc import mcp
 from hostler.store import Record, Store
 
 LONG = "word " * (6 * MIB)
@@ -63,6 +64,8 @@ async def test_a_models_answer_and_a_python_tools_result():
     with pytest.raises(answers.BadAnswer, match="2,000,000 JSON values"):
         answers.read_answer(f'An odd quote: "\n```json\n{DENSE.decode()}\n```', {})
     assert not schemas.is_json(DENSE.decode(), {})
+    call = b'{"id":1,"method":"tools/call","params":{"name":"talk","arguments":{"a":%b}}}' % DENSE
+    assert b"2,000,000 JSON values" in mcp.Server(()).receive(call)
 
     def talk() -> str:
         return LONG * 2

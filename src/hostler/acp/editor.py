@@ -48,12 +48,12 @@ class Editor:
     async def receive(self) -> jsonrpc.Message:
         """The next request or notification. Raises `Disconnected` at the end of input."""
         while True:
-            line = (await self._channel.receive()).removeprefix(b"\xef\xbb\xbf")
+            line = await self._channel.receive()
             if len(line) > MAX_LINE:
                 self.refuse(None, INVALID_REQUEST, f"A message may hold {MAX_LINE >> 20} MiB. Send less at once.")
                 continue
             try:
-                message = decode_json(line, jsonrpc.Message, "That line is not JSON-RPC")
+                message = decode_json(line.removeprefix(b"\xef\xbb\xbf"), jsonrpc.Message, "That line is not JSON-RPC")
             except (Misuse, TooLarge) as error:
                 is_json = isinstance(error, TooLarge) or isinstance(error.__cause__, msgspec.ValidationError)
                 self.refuse(None, INVALID_REQUEST if is_json else jsonrpc.PARSE_ERROR, str(error))

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from hostler.model.errors import Misuse
+from hostler.model.errors import Misuse, TooLarge
 from hostler.model.nesting import decode_json
 from hostler.model.settings import TOOL_SERVER, ToolSpec
 from hostler.rpc import jsonrpc
@@ -43,8 +43,8 @@ class Server:
     def receive(self, line: bytes) -> bytes | Called | Cancelled:
         """What to send back, which may be nothing, or what is left to the caller."""
         try:
-            message = decode_json(Raw(line.strip() or b"{}"), jsonrpc.Message, "That is no JSON-RPC message")
-        except Misuse as error:
+            message = decode_json(line.strip() or b"{}", jsonrpc.Message, "That is no JSON-RPC message")
+        except (Misuse, TooLarge) as error:
             return _failure(None, jsonrpc.PARSE_ERROR, str(error))
         try:
             params = _Params() if message.params == Raw(b"null") else decode_json(message.params, _Params, "Bad params")
