@@ -205,8 +205,20 @@ def test_a_bad_file_is_misuse_and_leaves_no_conversation(cli, home, option, cont
 
 
 def test_a_turn_that_failed_for_misuse_is_not_offered_for_continuing(cli):
-    said = cli("run", "Go", "-a", "codex", "--mode", "nonsense", code=1).stderr
-    assert ("nonsense" in said, "Continue:" in said) == (True, False)
+    for agent in "codex", "claude":
+        said = cli("run", "Go", "-a", agent, "--mode", "nonsense", code=1).stderr
+        assert ("no mode 'nonsense'" in said, "plan" in said, "Continue:" in said) == (True, True, False)
+
+
+def test_closed_standard_streams_change_no_outcome(cli, home):
+    def shell(line):
+        done = subprocess.run(f"{HOSTLER} {line}", shell=True, cwd=home.workspace, capture_output=True, text=True)
+        return done.returncode, done.stdout, done.stderr
+
+    assert shell("run Go -a codex 2>&-") == (0, "ok\n", "")
+    assert shell("ls --json <&- >&-") == (0, "", "")
+    assert shell("show nothing 2>&-") == (1, "", "")
+    assert "The prompt is empty" in shell("run - <&-")[2]
 
 
 def test_a_deleted_current_directory_names_the_option(home):

@@ -19,6 +19,7 @@ from hostler.agents import claude, opencode
 from hostler.cli.commands import dispatch
 from hostler.model.errors import Misuse
 from hostler.testing import Shell
+from hostler.version import __version__
 
 NPM = shutil.which("npm")
 
@@ -220,6 +221,8 @@ def test_a_slip_of_the_hand_is_answered_with_what_was_meant(capsys):
     assert "--worktree" in capsys.readouterr().out
     assert dispatch(["help", "schedule", "add"]) == 0
     assert "--cron" in capsys.readouterr().out
+    assert dispatch(["-V"]) == 0
+    assert capsys.readouterr().out == f"hostler {__version__}\n"
 
 
 def complete(line):

@@ -14,7 +14,7 @@ PIPE_CLOSED = 141
 
 
 def main() -> int:
-    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (it was closed, as by `>&-`)
+    _fill_closed_streams()
     try:
         return _run(sys.argv[1:])
     except KeyboardInterrupt:
@@ -25,6 +25,14 @@ def main() -> int:
         return PIPE_CLOSED if isinstance(error, BrokenPipeError) else _complain(error)
     except HostlerError as error:
         return _complain(error)
+
+
+def _fill_closed_streams() -> None:
+    """As `>&-` leaves one. In this order, each gets its usual descriptor, which a socket would otherwise take."""
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, null := open(os.devnull, mode, errors="replace"))  # noqa: SIM115
+            os.set_inheritable(null.fileno(), True)
 
 
 def _run(words: list[str]) -> int:

@@ -1,6 +1,5 @@
 """The prompt, from an argument or from stdin."""
 
-import fcntl
 import os
 import stat
 import termios
@@ -27,6 +26,8 @@ def read_prompt(argument: str) -> str:
 
 def _unread_input() -> bool:
     """The agents' own commands add it to the prompt. Reading it here would rob a shell's `while read` loop."""
+    import fcntl  # `ls` and `--help` load this module too
+
     try:
         return stat.S_ISFIFO(os.fstat(0).st_mode) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
     except OSError:

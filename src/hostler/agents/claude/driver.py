@@ -13,7 +13,7 @@ from hostler.agents.claude.translator import COST_CALL, Translator
 from hostler.agents.files import read_inside
 from hostler.agents.signals import Emit, Remembered
 from hostler.model.catalog import NativeSession, Offer
-from hostler.model.errors import AgentFailed, SessionLost
+from hostler.model.errors import AgentFailed, Misuse, SessionLost
 from hostler.model.events import UserMessage
 from hostler.model.prompts import Attachment, Image, Reply
 from hostler.model.settings import Settings
@@ -78,6 +78,8 @@ class ClaudeDriver(Driver):
             self._greeting = await self._call("initialize", **fields)
         if self.launch.sessionless:
             return ""
+        if (mode := self._settings.mode) and mode not in options.FLAG_MODES:
+            await self._ask_for_mode(mode)
         self.write(_ASK_COST)
         if self._settings.mcp_servers:
             await self._add_mcp_servers()
@@ -140,6 +142,14 @@ class ClaudeDriver(Driver):
     async def close(self) -> None:
         with suppress(OSError):  # it was made for the sandbox, and goes unless it holds a list
             self._todo_directory.rmdir()
+
+    async def _ask_for_mode(self, mode: str) -> None:
+        async with step("Claude Code to change its mode"):
+            refusal = (await self._ask("set_permission_mode", mode=mode)).error
+        if refusal:
+            modes = ", ".join(options.modes_in(refusal))
+            advice = f"Choose one of {modes}." if modes else refusal
+            raise Misuse(f"Claude Code has no mode {mode!r}. {advice}")
 
     async def _add_mcp_servers(self) -> None:
         """Unlike `--mcp-config`, this keeps secrets out of argv, waits for each server, and says why one failed."""

@@ -19,6 +19,8 @@ HEADLESS = (
     *("--include-partial-messages", "--thinking-display=summarized", "--permission-prompt-tool=stdio"),
 )
 _EFFORTS = ("default", "low", "medium", "high", "xhigh", "max")
+# Claude Code exits on a flag that names a mode it lacks, so for any other it is asked once it runs.
+FLAG_MODES = ("default", "manual", "acceptEdits", "auto", "bypassPermissions", "dontAsk", "plan")
 _OWN_SERVERS = ("ide", "claude-in-chrome", "computer-use")  # it hides their tools, or puts its own in their place
 LONGEST_TIMER = 2**31 - 1  # milliseconds, which is 24 days
 
@@ -34,7 +36,7 @@ def arguments(launch: Launch, session: str) -> list[str]:
         "session-id": None if source == session else session,
         "system-prompt-snapshot": source and settings.instructions and "off",  # or the old instructions would stand
         "model": settings.model or (source and default_model(launch)),
-        "permission-mode": settings.mode,
+        "permission-mode": settings.mode in FLAG_MODES and settings.mode,
         "effort": effort(settings),
         "allowedTools": TOOL_SERVER in settings.mcp_servers and f"mcp__{TOOL_SERVER}",
     }
@@ -66,6 +68,11 @@ def mode(native: str) -> str:
     return "manual" if native == "default" else native
 
 
+def modes_in(refusal: str) -> list[str]:
+    """Claude Code lists its modes only in its `refusal` of an unknown one."""
+    return [mode(name) for name in re.findall(r"\w+", refusal.partition("must be one of")[2])]
+
+
 def mcp_server(name: str, server: McpServer) -> Input:
     """Without `alwaysLoad`, its tools would hide behind a search."""
     if name.partition("__")[0] in _OWN_SERVERS:
@@ -89,7 +96,7 @@ class _Greeting(Struct):
 
 
 def offer(greeting: Any, refusal: str) -> Offer:
-    """`greeting` answers `initialize`. Claude Code lists its modes only in its `refusal` of an unknown one."""
+    """`greeting` answers `initialize`."""
     models = (
         Model(
             id=model.value,
@@ -100,6 +107,5 @@ def offer(greeting: Any, refusal: str) -> Offer:
         )
         for model in msgspec.convert(greeting, _Greeting).models
     )
-    names = map(mode, re.findall(r"\w+", refusal.partition("must be one of")[2]))
-    modes = (Mode(id=name, label=re.sub("(?=[A-Z])", " ", name).capitalize()) for name in names)
+    modes = (Mode(id=name, label=re.sub("(?=[A-Z])", " ", name).capitalize()) for name in modes_in(refusal))
     return Offer(tuple(models), tuple(modes))
