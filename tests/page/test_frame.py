@@ -8,7 +8,7 @@ import msgspec
 from playwright.sync_api import expect
 
 from hostler import protocol as ops
-from hostler.testing import Shell
+from hostler.testing import Fail, Shell
 from page.harness import NARROW, check_axe, visit
 
 # Headless Chromium shows no notifications, so this records them.
@@ -121,6 +121,9 @@ def test_a_request_comes_first_in_the_list_and_reaches_the_inbox_the_title_and_a
     site.play(asking, "Again")
     expect(page.get_by_text("Seen at once.")).to_be_visible()
     assert page.evaluate("notes.length") == 2
+    model.script(Fail(400, "No.", repeat=True))
+    site.play(asking, "Once more")
+    expect(listing(page).get_by_role("link", name="Make a file")).to_contain_text("Failed")
 
 
 def test_on_a_phone_search_leads_to_a_conversation_whose_menu_does_the_rest(page, site, model):
