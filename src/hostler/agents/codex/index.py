@@ -19,7 +19,7 @@ from hostler.agents.codex import account
 LOOK_SECONDS = 1  # as often as a waiting Codex looks
 STALE_SECONDS = 5  # its holder renews it after every 200 transcripts
 _HELD = "status = 'running' AND updated_at BETWEEN 1 AND ?"
-_visiting = threading.Lock()  # the conversations of a workspace share one index
+visiting = threading.Lock()  # the conversations of a workspace share one index
 
 
 class Index:
@@ -62,5 +62,5 @@ class Index:
             with databases.connect(database, busy_seconds=0.1) as connection:
                 yield connection
         else:
-            with _visiting, databases.visit(database, database.parents[1], write) as connection:
+            with visiting, databases.visit(database, database.parents[1], write) as connection:
                 yield connection

@@ -9,6 +9,8 @@ import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
 
+from hostler.agents.codex import index
+
 
 def sow(cache: Path) -> bool:
     """Fill an empty `cache` from the seed. Returns whether a seed should be taken from it instead."""
@@ -23,7 +25,7 @@ def sow(cache: Path) -> bool:
 
 
 def harvest(cache: Path) -> None:
-    with suppress(OSError, sqlite3.Error), tempfile.TemporaryDirectory(dir=cache.parent) as scratch:
+    with index.visiting, suppress(OSError, sqlite3.Error), tempfile.TemporaryDirectory(dir=cache.parent) as scratch:
         (seed := Path(scratch, "seed")).mkdir()
         for database in cache.glob("*.sqlite"):
             with closing(sqlite3.connect(database)) as source, closing(sqlite3.connect(seed / database.name)) as blank:
