@@ -5,6 +5,7 @@ import sys
 import weakref
 
 from hostler.daemon import tidying
+from hostler.daemon.core import Daemon
 
 
 class Knot:
@@ -23,6 +24,25 @@ async def test_only_a_daemon_that_stays_idle_collects_its_garbage(monkeypatch):
             assert (garbage() is None) == (not caches) == idle
     finally:
         gc.enable()
+
+
+async def test_a_busy_daemon_lets_few_closed_conversations_pile_up(fake, embedded, workspace, monkeypatch):
+    monkeypatch.setattr(tidying, "ENDED_AGENTS", 3)
+    service, closed, held = embedded._link._service, [], []
+    Daemon(service, asyncio.Event(), on_demand=False)
+    gc.disable()
+    try:
+        for _ in range(7):
+            conversation = await workspace.conversation("fake")
+            await conversation.start()
+            await conversation.close()
+            fake.drivers.clear()
+            closed.append(conversation.id)
+            held.append(sum(service.core.loaded(id) is not None for id in closed))
+    finally:
+        gc.enable()
+
+    assert max(held) <= 4
 
 
 THREADS = """

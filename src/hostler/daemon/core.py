@@ -37,6 +37,7 @@ class Daemon:
         self._on_demand = on_demand
         self._idle_timer: asyncio.TimerHandle | None = None
         self._tidying = Tidying(lambda: service.core.idle, service.core.store.database.drop_cache)
+        service.core.on_agent_gone = self._tidying.note_ended_agent
 
     @property
     def _may_exit(self) -> bool:

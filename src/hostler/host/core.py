@@ -49,6 +49,7 @@ class Core:
         self.watchers = Watchers()
         store.on_change = self.watchers.touch
         self._live: set[str] = set()  # those with a process, the one fact for watchers that the store lacks
+        self.on_agent_gone: Callable[[int], None] = lambda live: None  # with how many are left
         self.notifier = notifier
         self._on_idle = on_idle
         self._loaded: WeakValueDictionary[str, Conversation] = WeakValueDictionary()  # while active or being read
@@ -180,6 +181,8 @@ class Core:
         if conversation.slot.occupied != (conversation.record.id in self._live):
             self._live ^= {conversation.record.id}
             self.watchers.touch(conversation.record.id)
+            if not conversation.slot.occupied:
+                self.on_agent_gone(len(self._live))
         if active:
             self.active.add(conversation)
         elif conversation in self.active:
