@@ -38,6 +38,14 @@ async def test_missing_settings_cannot_be_made_and_nothing_stays(workspace):
     assert sorted(workspace.rglob("*")) == before
 
 
+async def test_nothing_gets_from_a_sandbox_into_the_standin_whose_file_would_take_its_place(workspace):
+    ways = "'cp file' 'ln file' 'ln -s file' 'mv file' 'git checkout-index -a --prefix'"
+    script = f"for way in {ways}; do $way .mcp.json/ && echo $way; done"
+    script += "; mv .mcp.json away; rm -rf .mcp.json; ls -A .mcp.json"
+    assert (await run(policy_for(workspace), f"exec 2>/dev/null; {script}", cwd=workspace)).split() == [".gitignore"]
+    assert list(workspace.glob(".mcp*")) == []
+
+
 ON_A_FULL_DISK = """
 import os, sys
 from pathlib import Path
