@@ -6,6 +6,7 @@ import pytest
 
 import hostler
 from host.test_checkpoints import changed, files, sh, work
+from hostler import protocol as ops
 from hostler.events import Notice
 from hostler.host.git import lfs
 from support import of, stored
@@ -63,8 +64,9 @@ async def test_a_rewind_names_those_whose_content_is_missing_or_wrong(conversati
         if content == "a\n":
             copy.symlink_to(secret)
 
-    await conversation.rewind(0)
-    assert ":\n  a.bin\n  b.bin\n  only.bin\nEach" in of(Notice, await stored(conversation))[-1].text
+    info = await conversation._link.call(ops.Rewind(conversation.id, 0))
+    [warning] = await conversation.history(before=info.last_seq + 1, limit=1)  # as `hostler rewind` finds it
+    assert ":\n  a.bin\n  b.bin\n  only.bin\nEach" in warning.text
     assert (home.workspace / "a.bin").read_text().startswith("version ")
     await conversation.undo_rewind()
     assert files(home.workspace) == end

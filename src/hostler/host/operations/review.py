@@ -73,6 +73,7 @@ async def rewind(core: Core, op: ops.Rewind) -> ConversationInfo:
                 await core.spares.vacate(record.root)
                 _note(core, conversation, to, target, await files.take(git))
                 await files.restore(git)
+                conversation.journal.commit()  # so that the answer's `last_seq` is that of a warning, if any
     return core.info(record, conversation.journal.last_seq)
 
 
