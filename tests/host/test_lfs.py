@@ -106,3 +106,19 @@ async def test_a_fork_of_a_worktree_gets_them_and_one_that_is_rewound_holds_no_w
     await conversation.rewind(0)
     assert files(conversation.cwd) == files(home.workspace)
     await conversation.remove()
+
+
+@pytest.mark.parametrize("name", ["a.bin", "README.md"])
+@pytest.mark.parametrize(("ours", "theirs"), [("edited", "removed"), ("removed", "edited")])
+async def test_a_file_that_one_side_of_an_open_merge_removed_is_held(conversation, work, home, name, ours, theirs):
+    place = home.workspace
+    sh(place, f"git checkout -qb edited; echo 1 >{name}; git commit -qam edit")
+    sh(place, f"git checkout -qb removed main; git rm -q {name}; git commit -qm remove; git checkout -q main")
+    start = files(place)
+    await work(conversation, f"git checkout -q {ours}; ! git merge {theirs}")
+    end = files(place)
+
+    assert await changed(conversation, 1) == {name: "modified"}
+    for to, expected in (0, start), (1, end):
+        await conversation.rewind(to)
+        assert files(place) == expected

@@ -94,7 +94,8 @@ async def _snapshot(git: Git, index: Path, scope: Scope, *, afresh: bool) -> Sna
     seeded = await _seed(git, index, afresh=afresh)
     only = () if scope.within == "." else ("--", scope.within)  # with any path, git reads every directory again
     status = await git.fields(*_STATUS, *only)
-    changes = {line[3:]: line[1] for line in status if line[1] != " "}
+    # In a conflict, the D of UD is the other side's: the file is still there.
+    changes = {line[3:]: "U" if line[0] == "U" else line[1] for line in status if line[1] != " "}
     if not seeded and any(map(_is_ignore_file, changes)):
         return await _snapshot(git, index, scope, afresh=True)
     filters = await scope.select(git, changes)
@@ -105,12 +106,18 @@ async def _snapshot(git: Git, index: Path, scope: Scope, *, afresh: bool) -> Sna
         if deleted := [path for path in paths if changes[path] == "D"]:
             await git.run("update-index", "--force-remove", "-z", "--stdin", input=joined(deleted))
         await git.run(*_UPDATE, input=joined(path for path in paths if changes[path] != "D"))
-    tree = await git.line("write-tree")
-    if replaced:  # not in `index`: git would then read each of these files whole, every time
-        tree = await _amended(
-            git, tree, {path: _Entry(_ABSENT, mode, "", blob) for path, (mode, blob) in replaced.items()}
-        )
+    tree = await (_tree_with(git, index, replaced) if replaced else git.line("write-tree"))
     return Snapshot(tree, is_committed=not (status or only))
+
+
+async def _tree_with(git: Git, index: Path, replaced: dict[str, tuple[str, str]]) -> str:
+    """From a copy of `index`: with these modes and blobs in it, git would read each of the files whole, every time."""
+    with scratch() as copy:
+        with suppress(FileNotFoundError):
+            shutil.copy2(index, copy)
+        git = git.using(GIT_INDEX_FILE=copy)
+        await _enter(git, {path: _Entry(_ABSENT, mode, "", blob) for path, (mode, blob) in replaced.items()})
+        return await git.line("write-tree")
 
 
 async def _seed(git: Git, index: Path, *, afresh: bool) -> bool:
@@ -176,14 +183,12 @@ async def as_before(git: Git, earlier: str, tree: str, time_ns: int) -> str:
     """`tree`, but as in `earlier` wherever a file has changed since `time_ns`."""
     entries = await differences(git, tree, earlier, ".")
     late = await asyncio.to_thread(lambda: [path for path in entries if _changed_at(git.top / path) >= time_ns])
-    return await _amended(git, tree, {path: entries[path] for path in late}) if late else tree
-
-
-async def _amended(git: Git, tree: str, entries: dict[str, _Entry]) -> str:
+    if not late:
+        return tree
     with scratch() as index:
         git = git.using(GIT_INDEX_FILE=index)
         await git.run("read-tree", tree)
-        await _enter(git, entries)
+        await _enter(git, {path: entries[path] for path in late})
         return await git.line("write-tree")
 
 
