@@ -122,3 +122,13 @@ async def test_a_file_that_one_side_of_an_open_merge_removed_is_held(conversatio
     for to, expected in (0, start), (1, end):
         await conversation.rewind(to)
         assert files(place) == expected
+
+
+async def test_a_huge_one_that_is_changed_in_place_is_not_read(conversation, work, home):
+    place = home.workspace
+    sh(place, "echo b.bin >.gitignore; touch -d 2001-01-01 *.bin; git add .; git commit -qm ignore")
+    # Git's index holds 32 bits of a size, so to git this one keeps its own.
+    await work(conversation, f"truncate -s +64G a.bin; truncate -s {lfs.MAX_READ_BYTES + 1} b.bin; echo 1 >plain")
+    assert await changed(conversation, 1) == {"plain": "added"}
+    await work(conversation, "rm a.bin; echo 1 >b.bin")
+    assert await changed(conversation) == {"a.bin": "deleted", "b.bin": "modified", "plain": "added"}

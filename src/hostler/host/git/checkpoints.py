@@ -92,6 +92,8 @@ async def snapshot_with(git: Git, index: Path, scope: Scope) -> Snapshot:
 
 async def _snapshot(git: Git, index: Path, scope: Scope, *, afresh: bool) -> Snapshot:
     seeded = await _seed(git, index, afresh=afresh)
+    if lfs.is_used(git):
+        await _untrack_unreadable(git, scope)
     only = () if scope.within == "." else ("--", scope.within)  # with any path, git reads every directory again
     status = await git.fields(*_STATUS, *only)
     # In a conflict, the D of UD is the other side's: the file is still there.
@@ -108,6 +110,14 @@ async def _snapshot(git: Git, index: Path, scope: Scope, *, afresh: bool) -> Sna
         await git.run(*_UPDATE, input=joined(path for path in paths if changes[path] != "D"))
     tree = await (_tree_with(git, index, replaced) if replaced else git.line("write-tree"))
     return Snapshot(tree, is_committed=not (status or only))
+
+
+async def _untrack_unreadable(git: Git, scope: Scope) -> None:
+    """`git status` reads all of a touched file that has kept its size, and nothing of one that it does not track."""
+    touched = await git.fields("diff-files", "--name-only", "-z", "--ignore-submodules", "--", scope.within)
+    if large := await lfs.too_large_to_read(git, lfs.among(await scope.select(git, touched))):
+        ignored = await git.fields("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")  # would vanish
+        await git.run("update-index", "--force-remove", "-z", "--stdin", input=joined(large.difference(ignored)))
 
 
 async def _tree_with(git: Git, index: Path, replaced: dict[str, tuple[str, str]]) -> str:

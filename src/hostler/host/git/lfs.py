@@ -39,6 +39,16 @@ def among(filters: Mapping[str, str | None]) -> list[str]:
     return [path for path, name in filters.items() if name == FILTER]
 
 
+def is_used(git: Git) -> bool:
+    """Many have the filter in their own settings, and so in every repository."""
+    return FILTER in git.filters and os.path.isdir(git.common / "lfs")
+
+
+async def too_large_to_read(git: Git, paths: list[str]) -> set[str]:
+    files = await asyncio.to_thread(_plain_files, git.top, paths) if paths else {}
+    return {path for path in files.keys() - _smallest(files, MAX_READ_BYTES) if files[path].st_size > _POINTER_BYTES}
+
+
 async def sort_out(git: Git, paths: list[str]) -> tuple[dict[str, tuple[str, str]], list[str]]:
     """The mode and blob for each that gets its pointer or the mark, and the others, to be stored as they are."""
     if not (files := await asyncio.to_thread(_plain_files, git.top, paths) if paths else {}):
