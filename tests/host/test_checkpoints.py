@@ -386,3 +386,17 @@ async def test_checkpoints_that_a_full_disk_refuses_are_told_of_and_listed_once_
         assert [await changed(conversation, turn) for turn in (1, 2)] == [{"one": "added"}, {"two": "added"}]
         await conversation.rewind(1)
         assert await changed(conversation) == {"one": "added"}
+
+
+async def test_a_conflict_outside_the_workspace_costs_it_no_checkpoint(embedded, work, home):
+    sh(home.workspace, "mkdir sub; echo 1 >sub/f; git add .; git commit -qm sub; git branch other")
+    sh(home.workspace, "for b in other main; do git checkout -q $b; echo $b >README.md; git commit -qam $b; done")
+    sh(home.workspace, "! git merge other")
+    start = files(home.workspace)
+    conversation = await (await embedded.workspace(home.workspace / "sub")).conversation("fake")
+    await work(conversation, "echo 2 >f")
+
+    assert await changed(conversation) == {"sub/f": "modified"}
+    await conversation.rewind(0)
+    assert files(home.workspace) == start
+    assert sh(home.workspace, "git status --porcelain") == "UU README.md\n"

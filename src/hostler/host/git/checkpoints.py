@@ -86,12 +86,14 @@ async def snapshot_with(git: Git, index: Path, scope: Scope) -> Snapshot:
     git = git.using(GIT_INDEX_FILE=index, GIT_OPTIONAL_LOCKS="1")
     try:
         return await _snapshot(git, index, scope, afresh=False)
-    except GitFailed:  # a file changed under git's hands, or `git gc` took what only this index knew
+    except GitFailed:  # a file changed under git's hands, `git gc` took what only this index knew, or a conflict
         return await _snapshot(git, index, scope, afresh=True)
 
 
 async def _snapshot(git: Git, index: Path, scope: Scope, *, afresh: bool) -> Snapshot:
     seeded = await _seed(git, index, afresh=afresh)
+    if afresh:
+        await _take_ours(git)
     if lfs.is_used(git):
         await _untrack_unreadable(git, scope)
     only = () if scope.within == "." else ("--", scope.within)  # with any path, git reads every directory again
@@ -110,6 +112,17 @@ async def _snapshot(git: Git, index: Path, scope: Scope, *, afresh: bool) -> Sna
         await git.run(*_UPDATE, input=joined(path for path in paths if changes[path] != "D"))
     tree = await (_tree_with(git, index, replaced) if replaced else git.line("write-tree"))
     return Snapshot(tree, is_committed=not (status or only))
+
+
+async def _take_ours(git: Git) -> None:
+    """Git writes no tree while a path has a conflict, even one outside the scope."""
+    entries: dict[str, _Entry] = {}
+    for line in await git.fields("ls-files", "-z", "--unmerged"):
+        mode, blob, stage, path = re.split(r"[ \t]", line, maxsplit=3)
+        if stage == "2" or path not in entries:
+            entries[path] = _Entry(_ABSENT, mode if stage == "2" else _ABSENT, "", blob)
+    if entries:
+        await _enter(git, entries)
 
 
 async def _untrack_unreadable(git: Git, scope: Scope) -> None:
