@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 import subprocess
 from contextlib import asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -262,7 +263,7 @@ def test_only_refreshed_tokens_come_back_and_the_users_own_login_wins(pair):
 
 
 async def test_the_next_start_saves_what_a_crash_left_even_after_a_failed_attempt(pair, monkeypatch):
-    monkeypatch.setattr(replica, "BUSY_SECONDS", 0)
+    monkeypatch.setattr(replica, "connect", partial(replica.connect, busy_seconds=0))
     with closing(sqlite3.connect(pair.copy)) as unclosed:  # so that it is all in the -wal file
         unclosed.executescript(session("ses_new") + said("ses_new", "new", "unsaved"))
         with closing(sqlite3.connect(pair.own)) as busy:
