@@ -93,3 +93,16 @@ async def test_a_stop_during_the_back_off_starts_no_agent(fake, conversation):
         await turn.stop()
         await clock.advance(10)
         assert ((await turn.result()).status, len(fake.drivers)) == ("stopped", 2)
+
+
+async def test_a_removed_conversation_is_no_longer_listed_for_its_crash(fake, conversation):
+    with frozen_clock() as clock:
+        turn, driver = await running(fake, clock, conversation)
+        driver.exit(3)
+        await turn.result()
+        await idle(conversation)
+        assert service_of(conversation.id).state == "failed"
+
+        await conversation.remove()
+
+        assert service_of(conversation.id) is None

@@ -96,6 +96,7 @@ class Core:
     def forget(self, conversation: Conversation) -> None:
         removed = NotFound(f"The conversation {conversation.record.id} was removed.")
         self._loaded.pop(conversation.record.id, None)
+        conversation.slot.service.standing.retired = True
         conversation.journal.fail_readers(removed)
         conversation.slot.tools.fail_providers(removed)
 
