@@ -48,7 +48,7 @@ class Span(Struct):
 class Ledger(Struct):
     turns: dict[int, Span] = {}  # with the baseline as turn 0
     latest: Taken = ""
-    lfs: bool = False  # whether they hold the files of Git LFS, which those of version 0.3.0 do not
+    lfs: bool = False  # whether they hold the files of Git LFS, which those from before 0.4.0 do not
     byproducts: set[Version] = set()  # of checks
 
 
