@@ -13,7 +13,7 @@ import hostler
 from clock import until
 from hostler import events, testing
 from hostler.agents.catalog import workspace_settings
-from hostler.host.git import changes, checkpoints
+from hostler.host.git import changes, restoring
 from hostler.host.history import rewinds
 from hostler.model.details import Shell
 from hostler.model.errors import Closed, GitFailed, InvalidState, NotFound, TooLarge, Unsupported
@@ -274,13 +274,13 @@ async def test_the_next_host_finishes_a_rewind_that_was_cut_short(fake, work, ho
     async with hostler.Host() as host:
         conversation = await (await host.workspace(home.workspace)).conversation("fake")
         await work(conversation, "echo a >a; echo b >b; echo c >c")
-        restore = checkpoints.restore
-        monkeypatch.setattr(checkpoints, "restore", half)
+        restore = restoring.restore
+        monkeypatch.setattr(restoring, "restore", half)
         rewinding = asyncio.create_task(conversation.rewind(0))
         await until(lambda: not (home.workspace / "a").exists())
     with pytest.raises(Closed):
         await rewinding
-    monkeypatch.setattr(checkpoints, "restore", restore)
+    monkeypatch.setattr(restoring, "restore", restore)
     sh(home.workspace, "echo since >c")
 
     async with hostler.Host() as host:

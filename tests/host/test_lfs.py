@@ -85,6 +85,20 @@ async def test_large_ones_are_left_as_they_are_and_cost_no_other_file_its_checkp
     assert ":\n  a.bin\n  mine.bin\n  new.bin\nEach" in of(Notice, await stored(conversation))[-1].text
 
 
+@pytest.mark.parametrize("move", ["mv mine.bin new.dat", "mv mine.bin new.bin; git add new.bin"])
+async def test_a_large_one_that_was_renamed_outlasts_a_rewind(conversation, work, home, move):
+    place = home.workspace
+    sh(place, f"truncate -s {lfs.MAX_HELD_BYTES + 1} mine.bin")
+    await work(conversation, f"{move}; echo 1 >plain")
+
+    await conversation.rewind(0)
+
+    name = move.split()[-1]
+    assert (place / name).stat().st_size == lfs.MAX_HELD_BYTES + 1
+    assert not (place / "plain").exists()
+    assert f"  {name}\n" in of(Notice, await stored(conversation))[-1].text
+
+
 async def test_checkpoints_of_version_0_3_0_lack_them_so_a_rewind_leaves_them(work, home):
     async with hostler.Host() as host:
         conversation = await (await host.workspace(home.workspace)).conversation("fake")
@@ -106,6 +120,13 @@ async def test_a_fork_of_a_worktree_gets_them_and_one_that_is_rewound_holds_no_w
     await conversation.rewind(0)
     assert files(conversation.cwd) == files(home.workspace)
     await conversation.remove()
+
+
+async def test_a_fork_lacks_a_deleted_file_that_is_as_large_as_one_left_out(embedded, work, home, monkeypatch):
+    monkeypatch.setattr(lfs, "MAX_HELD_BYTES", 0)
+    conversation = await (await embedded.workspace(home.workspace, worktree=True)).conversation("fake")
+    await work(conversation, "mv README.md large.bin")
+    assert not {"README.md", "large.bin"} & set(files((await conversation.fork(1)).cwd))
 
 
 @pytest.mark.parametrize("name", ["a.bin", "README.md"])

@@ -21,9 +21,10 @@ from hostler.agents.catalog import expand_user
 from hostler.agents.environment import base_environment
 from hostler.execution import Access
 from hostler.execution.layout import follow
-from hostler.host.git import checkpoints
+from hostler.host.git import checkpoints, restoring
 from hostler.host.git.byproducts import Version
 from hostler.host.git.run import Git, find, listed
+from hostler.host.git.trees import Scope
 from hostler.host.history.recorder import Recorder
 from hostler.host.launcher import Launcher
 from hostler.host.sandbox import Sandbox
@@ -128,17 +129,15 @@ class Files:
         when = f"for turn {turn}" if turn else "at the start"
         raise InvalidState(f"No checkpoint could be taken {when}. {taken or 'The host stopped too early.'}")
 
-    def scope(self, top: Path) -> checkpoints.Scope:
+    def scope(self, top: Path) -> Scope:
         """What the sandbox hides stays out, since a diff would show it, and a merge commit it."""
         record, env = self._record, self._slot.caller or os.environ
         rules = (*record.settings.sandbox_rules.hidden, *self._launcher.catalog().config.sandbox.hidden)
         named = (*self._launcher.home.hidden(), *(expand_user(os.fspath(path), env) for path in rules))
         within = "." if record.worktree else os.path.relpath(record.root, top)
-        return checkpoints.Scope(
-            within, _below(top, map(os.path.realpath, named)), "lfs" if self.ledger.lfs else "none"
-        )
+        return Scope(within, _below(top, map(os.path.realpath, named)), "lfs" if self.ledger.lfs else "none")
 
-    def _writable(self, top: Path) -> checkpoints.Scope:
+    def _writable(self, top: Path) -> Scope:
         """An agent can forge a checkpoint through git's index, so a rewind writes only where the agent could."""
         record, scope = self._record, self.scope(top)
         if record.settings.sandbox == "off":
@@ -180,9 +179,9 @@ class Files:
             self.ledger.latest = rewind.files
             self.save_ledger()
             scope = self._writable(git.top)
-            if lacking := await checkpoints.restore(git, rewind.left_files.tree, rewind.files.tree, scope, spare=spare):
+            if lacking := await restoring.restore(git, rewind.left_files.tree, rewind.files.tree, scope, spare=spare):
                 self._warn(
-                    f"These files of Git LFS are not rewound, for want of a copy:{listed(lacking)}"
+                    f"These files are not rewound, for want of a copy of one in Git LFS:{listed(lacking)}"
                     "Each is as it was, or holds its pointer, for `git lfs pull`."
                 )
             if record.worktree and rewind.files.head:

@@ -2,8 +2,8 @@
 
 from collections.abc import Set
 
-from hostler.host.git.checkpoints import differences
 from hostler.host.git.run import Git
+from hostler.host.git.trees import differences
 
 Version = tuple[str, str]  # a path, and the blob that it has
 

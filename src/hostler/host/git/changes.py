@@ -48,7 +48,7 @@ async def between(
         old_blob, blob, renamed, old_path, letter, path = entry.groups()
         # A file that became a link, or the reverse, is deleted in one section and made in the next.
         patch: bytes | None = next(sections, b"") + (next(sections, b"") if letter == b"T" else b"")
-        if NOT_HELD & {old_blob.decode(), blob.decode()}:
+        if NOT_HELD.keys() & {old_blob.decode(), blob.decode()}:
             continue
         if not patch or (patches == "readable" and len(patch) > min(room, MAX_FILE_BYTES)):
             patch = None

@@ -1,16 +1,13 @@
-"""A checkout's files as a tree, and back. The checkout's own index and HEAD are only read."""
+"""A checkout's files as a tree. The checkout's own index and HEAD are only read."""
 
 import asyncio
 import hashlib
 import os
 import re
 import shutil
-import tempfile
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
 from msgspec import Struct
 
@@ -18,12 +15,12 @@ from hostler.agents.catalog import workspace_settings
 from hostler.execution.shapes import NOTE, NOTE_TEXT, OPENCODE_NOTE_TEXT, holds_one_of, is_standin
 from hostler.host.git import lfs
 from hostler.host.git.run import Git, joined
+from hostler.host.git.trees import ABSENT, EVERYTHING, Entry, Scope, differences, enter, is_ignore_file, scratch
 from hostler.model.errors import GitFailed, TooLarge
 
 MAX_FILES = 20_000  # of those that git does not have yet
 MAX_BYTES = 200 * 2**20
 
-_ABSENT, _SUBMODULE = "000000", "160000"
 _ADDING = ("-c", "core.safecrlf=false", "-c", "core.ignoreStat=false", "-c", "core.looseCompression=1")
 _STORED = re.compile(rb"^(?::\d+ )?(?!000000|160000)\d+ \w+ (\w+)", re.MULTILINE)  # in a line of diff-tree or ls-tree
 _UPDATE = (*_ADDING, "update-index", "--add", "--remove", "--replace", "-z", "--stdin")
@@ -40,39 +37,6 @@ _unassuming: deque[bytes] = deque(maxlen=64)
 class Snapshot(Struct, frozen=True):
     tree: str
     is_committed: bool  # it has nothing beyond HEAD
-
-
-class Scope(Struct, frozen=True):
-    """The files that count. Paths begin at the checkout's top."""
-
-    within: str = "."
-    barred: tuple[str, ...] = ()  # with all below them, and any link or file that would stand on the way to them
-    filters: Literal["all", "lfs", "none"] = "all"  # whose files count. Of any but LFS, they are taken as on disk.
-
-    async def select(self, git: Git, paths: Iterable[str]) -> dict[str, str | None]:
-        """Each with its filter."""
-        barred = tuple(f"{path}/" for path in self.barred)
-        above = {str(parent) for path in self.barred for parent in Path(path).parents}
-        shown = [path for path in paths if not (path in above or f"{path}/".startswith(barred))]
-        filters = dict.fromkeys(shown) | await git.filtered(shown)
-        counted = (None, lfs.FILTER) if self.filters == "lfs" else (None,)
-        return {path: name for path, name in filters.items() if self.filters == "all" or name in counted}
-
-
-EVERYTHING = Scope()
-
-
-class _Entry(Struct, frozen=True):
-    """A path at which two trees differ."""
-
-    old_mode: str
-    mode: str
-    old_object: str
-    object: str
-
-    @property
-    def is_deletion(self) -> bool:
-        return self.mode == _ABSENT
 
 
 async def snapshot(git: Git, scope: Scope = EVERYTHING) -> str:
@@ -100,7 +64,7 @@ async def _snapshot(git: Git, index: Path, scope: Scope, *, afresh: bool) -> Sna
     status = await git.fields(*_STATUS, *only)
     # In a conflict, the D of UD is the other side's: the file is still there.
     changes = {line[3:]: "U" if line[0] == "U" else line[1] for line in status if line[1] != " "}
-    if not seeded and any(map(_is_ignore_file, changes)):
+    if not seeded and any(map(is_ignore_file, changes)):
         return await _snapshot(git, index, scope, afresh=True)
     filters = await scope.select(git, changes)
     replaced, whole = await lfs.sort_out(git, [path for path in lfs.among(filters) if changes[path] != "D"])
@@ -116,13 +80,13 @@ async def _snapshot(git: Git, index: Path, scope: Scope, *, afresh: bool) -> Sna
 
 async def _take_ours(git: Git) -> None:
     """Git writes no tree while a path has a conflict, even one outside the scope."""
-    entries: dict[str, _Entry] = {}
+    entries: dict[str, Entry] = {}
     for line in await git.fields("ls-files", "-z", "--unmerged"):
         mode, blob, stage, path = re.split(r"[ \t]", line, maxsplit=3)
         if stage == "2" or path not in entries:
-            entries[path] = _Entry(_ABSENT, mode if stage == "2" else _ABSENT, "", blob)
+            entries[path] = Entry(ABSENT, mode if stage == "2" else ABSENT, "", blob)
     if entries:
-        await _enter(git, entries)
+        await enter(git, entries)
 
 
 async def _untrack_unreadable(git: Git, scope: Scope) -> None:
@@ -139,7 +103,7 @@ async def _tree_with(git: Git, index: Path, replaced: dict[str, tuple[str, str]]
         with suppress(FileNotFoundError):
             shutil.copy2(index, copy)
         git = git.using(GIT_INDEX_FILE=copy)
-        await _enter(git, {path: _Entry(_ABSENT, mode, "", blob) for path, (mode, blob) in replaced.items()})
+        await enter(git, {path: Entry(ABSENT, mode, "", blob) for path, (mode, blob) in replaced.items()})
         return await git.line("write-tree")
 
 
@@ -211,7 +175,7 @@ async def as_before(git: Git, earlier: str, tree: str, time_ns: int) -> str:
     with scratch() as index:
         git = git.using(GIT_INDEX_FILE=index)
         await git.run("read-tree", tree)
-        await _enter(git, {path: entries[path] for path in late})
+        await enter(git, {path: entries[path] for path in late})
         return await git.line("write-tree")
 
 
@@ -220,107 +184,6 @@ def _changed_at(path: Path) -> int:
         return path.lstat().st_ctime_ns
     except OSError:
         return _changed_at(path.parent)
-
-
-async def restore(git: Git, present: str, target: str, scope: Scope, *, spare: str | None = None) -> list[str]:
-    """Turn the files from the snapshot `present` into the tree `target`. Whatever is in neither stays.
-
-    `spare` is a later snapshot, for a restore that was cut short: a file that has changed by then stays as it is.
-    Returns the LFS files of which a copy is lacking: each stays too, or is left as its pointer.
-    """
-    entries = await differences(git, present, target, scope.within)
-    changed = await differences(git, present, spare, scope.within) if spare else {}
-    filters = await scope.select(git, entries)
-    lacking = {path for path in filters if lfs.NOT_HELD & {entries[path].old_object, entries[path].object}}
-    lacking.update(
-        await lfs.only_copies(
-            git, {path: entries[path].old_object for path in lfs.among(filters) if path not in lacking}
-        )
-    )
-    paths = [path for path in filters if path not in lacking and (path not in changed or changed[path].is_deletion)]
-    await _write(git, {path: entries[path] for path in paths if _is_ignore_file(path)}, scope.within)
-    rest = {path: entries[path] for path in paths if not _is_ignore_file(path)}
-    # A file that the target ignores may well have been there at the time.
-    asked = joined(f"./{path}" for path, entry in rest.items() if entry.is_deletion)
-    ignored = await git.using(GIT_LITERAL_PATHSPECS="0").attempt(
-        "check-ignore", "--no-index", "-z", "--stdin", input=asked
-    )
-    for path in os.fsdecode(ignored.stdout).split("\0")[:-1]:
-        del rest[path.removeprefix("./")]
-    written = await _write(git, rest, scope.within)
-    return sorted([*lacking, *await lfs.fill_in(git, lfs.among(await git.filtered(written)))])  # by the restored rules
-
-
-async def _write(git: Git, entries: dict[str, _Entry], within: str) -> list[str]:
-    """Only what a snapshot holds is removed. Where anything else is in the way, the entry is not written."""
-    entries = {path: entry for path, entry in entries.items() if entry.mode != _SUBMODULE}
-    if not entries:
-        return []
-    wanted = {path: entry for path, entry in entries.items() if not entry.is_deletion}
-    with scratch() as index:
-        git = git.using(GIT_INDEX_FILE=index)
-        await _enter(git, wanted)
-        await git.run("write-tree")  # which fails if an object is lost, before any file is touched
-        held = [path for path, entry in entries.items() if entry.old_mode != _ABSENT]
-        await asyncio.to_thread(unlink, git.top, held)
-        await asyncio.to_thread(_prune, git.top, [path for path in held if path not in wanted], within)
-        free = await asyncio.to_thread(lambda: [path for path in wanted if _make_way(git.top, path)])
-        await git.run("checkout-index", "-z", "--stdin", input=joined(free))
-    return free
-
-
-def unlink(top: Path, paths: Iterable[str]) -> None:
-    for path in paths:
-        if _is_direct(top, path) and not is_directory(top / path):
-            (top / path).unlink(missing_ok=True)
-
-
-def _prune(top: Path, deleted: Iterable[str], within: str) -> None:
-    """Remove the directories that have become empty."""
-    for path in deleted:
-        with suppress(OSError):
-            for parent in Path(path).relative_to(within).parents[:-1] if _is_direct(top, path) else ():
-                (top / within / parent).rmdir()
-
-
-def _make_way(top: Path, path: str) -> bool:
-    if not _is_direct(top, path):
-        return False
-    with suppress(OSError):
-        (top / path).rmdir()
-    return not os.path.lexists(top / path)
-
-
-def _is_direct(top: Path, path: str) -> bool:
-    """Whether no link or file is on the way to `path`. An agent can forge a tree, and name anything in it."""
-    if {"..", ".git", ""} & set(path.lower().split("/")):
-        return False
-    return all(is_directory(top / parent) or not os.path.lexists(top / parent) for parent in Path(path).parents)
-
-
-def is_directory(path: Path) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
-
-
-def _is_ignore_file(path: str) -> bool:
-    return os.path.basename(path) == ".gitignore"
-
-
-async def differences(git: Git, first: str, second: str, within: str) -> dict[str, _Entry]:
-    fields = [] if first == second else await git.fields("diff-tree", "-r", "-z", first, second, "--", within)
-    return {path: _Entry(*line[1:].split()[:4]) for line, path in zip(fields[::2], fields[1::2], strict=True)}
-
-
-async def _enter(git: Git, entries: dict[str, _Entry]) -> None:
-    lines = joined(f"{entry.mode} {entry.object}\t{path}" for path, entry in entries.items())
-    await git.run("update-index", "-z", "--index-info", input=lines)
-
-
-@contextmanager
-def scratch() -> Iterator[Path]:
-    """A place for an index or for objects."""
-    with tempfile.TemporaryDirectory(prefix="hostler-") as directory:
-        yield Path(directory, "scratch")
 
 
 async def keep(git: Git, tree: str, commit: str) -> None:

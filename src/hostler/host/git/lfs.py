@@ -1,7 +1,7 @@
 """Git LFS without its program: from a file to the pointer that git stores, and back.
 
 Such files can be of any size, and must neither slow a snapshot nor fail it. So a tree has one of three blobs for
-each: its pointer, its content, or a mark which says that the file was there and is not held.
+each: its pointer, its content, or a mark which says that the file was there, about how large, and is not held.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ MAX_READ_BYTES = 256 * 2**20  # in one snapshot, to find their pointers
 MAX_HELD_BYTES = 16 * 2**20  # in one snapshot, of content that LFS does not have
 LEAST_BYTES = 16 * 2**10  # what a smaller file counts as, which bounds their number too
 
-_MARK = b"hostler holds no copy of this file.\n"
+_MARK = b"hostler holds no copy of this file, whose size has %d bits.\n"
 _POINTER_BYTES = 1024  # none is longer
 _VERSION = b"version https://git-lfs.github.com/spec/v1\n"
 _POINTER = re.compile(re.escape(_VERSION) + rb"oid sha256:([0-9a-f]{64})\nsize \d+\n")
@@ -32,7 +32,7 @@ def _blob(content: bytes, algorithm: str) -> str:
     return hashlib.new(algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest()
 
 
-NOT_HELD = {_blob(_MARK, algorithm) for algorithm in ("sha1", "sha256")}
+NOT_HELD = {_blob(_MARK % bits, algorithm): bits for bits in range(64) for algorithm in ("sha1", "sha256")}
 
 
 def among(filters: Mapping[str, str | None]) -> list[str]:
@@ -55,8 +55,9 @@ async def sort_out(git: Git, paths: list[str]) -> tuple[dict[str, tuple[str, str
         return {}, paths
     blobs = await _known_pointers(git, _smallest(files, MAX_READ_BYTES))
     unknown = {path: status for path, status in files.items() if path not in blobs}
-    if too_large := unknown.keys() - _smallest(unknown, MAX_HELD_BYTES):
-        blobs |= dict.fromkeys(too_large, await git.line("hash-object", "-w", "--stdin", input=_MARK))
+    too_large = {path: files[path].st_size.bit_length() for path in unknown.keys() - _smallest(unknown, MAX_HELD_BYTES)}
+    marks = {bits: await git.line("hash-object", "-w", "--stdin", input=_MARK % bits) for bits in {*too_large.values()}}
+    blobs |= {path: marks[bits] for path, bits in too_large.items()}
     has_modes = await git.line("config", "--type=bool", "--default=true", "core.fileMode") == "true"
     modes = {path: "100755" if has_modes and files[path].st_mode & stat.S_IXUSR else "100644" for path in blobs}
     return {path: (modes[path], blobs[path]) for path in blobs}, [path for path in paths if path not in blobs]
@@ -90,6 +91,13 @@ async def _known_pointers(git: Git, paths: Iterable[str]) -> dict[str, str]:
     asked = "".join(f"{blob}\n" for blob in blobs.values()).encode()
     known = set((await git.line("cat-file", "--batch-check=%(objectname)", "--buffer", input=asked)).split("\n"))
     return {path: blob for path, blob in blobs.items() if blob in known}
+
+
+async def maybe_renamed(git: Git, paths: Iterable[str], missed: Iterable[str]) -> list[str]:
+    """The files that are about as large as one that is `missed`, of which a tree has only the mark."""
+    sizes = {NOT_HELD[blob] for blob in missed if blob in NOT_HELD}
+    files = await asyncio.to_thread(_plain_files, git.top, paths) if sizes else {}
+    return [path for path, status in files.items() if status.st_size.bit_length() in sizes]
 
 
 async def only_copies(git: Git, blobs: Mapping[str, str]) -> list[str]:

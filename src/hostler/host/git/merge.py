@@ -9,8 +9,9 @@ from hostler.agents.catalog import is_among, workspace_settings
 from hostler.execution import repository
 from hostler.execution.defaults import CLAUDE_WORKTREES
 from hostler.host.git import checkpoints, worktrees
-from hostler.host.git.checkpoints import Scope, is_directory
+from hostler.host.git.restoring import is_directory
 from hostler.host.git.run import OUR_IDENTITY, Git, listed
+from hostler.host.git.trees import Scope
 from hostler.model.changes import Merged, Worktree
 from hostler.model.errors import GitFailed, InvalidState, MergeConflict, Unsupported, describe_exit
 from hostler.store import Record

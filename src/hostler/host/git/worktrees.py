@@ -10,12 +10,11 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from hostler.agents.base import Env
-from hostler.host.git import checkpoints
+from hostler.host.git import checkpoints, restoring
 from hostler.host.git.run import OUR_IDENTITY, Git, find, program
+from hostler.host.git.trees import SUBMODULE, scratch
 from hostler.model.changes import Worktree
 from hostler.model.errors import GitFailed, Misuse, TooLarge
-
-SUBMODULE = "160000"
 
 _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -61,7 +60,7 @@ async def add(checkout: Git, worktree: Worktree, commit: str, caller: Env | None
 async def drop_filtered(git: Git) -> bool:
     """Delete the files that `add` wrote as they are stored, which for Git LFS is a pointer. True if there were any."""
     paths = await git.filtered(await git.fields("ls-files", "-z")) if git.filters else {}
-    await asyncio.to_thread(checkpoints.unlink, git.top, paths)
+    await asyncio.to_thread(restoring.unlink, git.top, paths)
     return bool(paths)
 
 
@@ -85,7 +84,7 @@ async def nested_repositories(git: Git) -> list[str]:
 async def unmerged(worktree: Worktree, caller: Env | None) -> list[str]:
     """What exists nowhere else, a line for each. Ignored files do not count."""
     found = [await git_at(top, caller) for top in (worktree.path, worktree.repository)]
-    with checkpoints.scratch() as objects:
+    with scratch() as objects:
         own, checkout = (git and git.storing_in(objects) for git in found)
         return await _unmerged(worktree, own, checkout)
 

@@ -14,7 +14,7 @@ from hostler.agents.base import Env
 from hostler.host import shell
 from hostler.host.conversation import Conversation
 from hostler.host.core import Core
-from hostler.host.git import checkpoints, worktrees
+from hostler.host.git import checkpoints, restoring, worktrees
 from hostler.host.git import merge as merging
 from hostler.host.git.run import Git, listed
 from hostler.host.history.draft import Draft, drafting
@@ -67,7 +67,7 @@ async def branching(
     record.move_to(replace(worktree, base=theirs.base), os.path.relpath(source.record.root, theirs.path))
 
     async def fill(git: Git) -> None:
-        await checkpoints.restore(files.reading(git), start, state.tree, scope)
+        await restoring.restore(files.reading(git), start, state.tree, scope, is_new=True)
 
     async with _making(core, record, checkout, start, caller, fill) as draft:
         yield draft
