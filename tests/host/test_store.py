@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 import hostler
 from clock import until
-from hostler.events import TextDelta
+from hostler.events import TextDelta, TurnEnded, TurnStarted
 from hostler.model.settings import Settings
-from hostler.store import Record, Store
+from hostler.store import Position, Record, Store
 from hostler.store.database import MIGRATIONS
 from hostler.testing import Say
 
@@ -66,6 +66,25 @@ def test_pages_are_bounded_and_add_up_to_the_history(sizes, newest_first):
         read = list(store.events(records[2], 1, len(sizes), newest_first=newest_first))
     assert len(page) == 1 or sum(map(len, page)) <= 2**20
     assert read == (events[::-1] if newest_first else events)
+
+
+def test_finding_the_last_turn_to_end_does_not_load_all_the_others():
+    store, turns = Store(None), 5000
+    with closing(store.database):
+        store.create(record := Record(id="a", cwd="/", root="/", settings=Settings(), created="", updated=""))
+        record.draft, record.position = True, Position("claude", "session", "anchor" * 200)
+        for turn in range(1, turns + 1):
+            events = [TurnStarted("user", turn=turn, seq=2 * turn), TurnEnded("completed", turn=turn, seq=2 * turn + 1)]
+            store.append(record, events, save=False)
+        tracemalloc.start()
+        try:
+            last = next(iter(store.ended_turns(record)))
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        assert [turn.number for turn in store.ended_turns(record)] == list(range(turns, 0, -1))
+    assert (last.number, last.position) == (turns, record.position)
+    assert peak < 2**20  # the turns are 6 MB
 
 
 async def test_a_store_from_a_later_release_is_refused_and_left_alone(home):

@@ -114,9 +114,11 @@ class Store:
     def last_ended_turn(self, record: Record) -> StoredTurn | None:
         return next(iter(self._turns("key BETWEEN ? AND ? AND ended ORDER BY ended DESC LIMIT 1", *record.keys)), None)
 
-    def ended_turns(self, record: Record) -> list[StoredTurn]:
-        """The last to end comes first."""
-        return self._turns("key BETWEEN ? AND ? AND ended ORDER BY ended DESC", *record.keys)
+    def ended_turns(self, record: Record) -> Iterator[StoredTurn]:
+        """The last to end comes first. Each is read only when it is wanted, since a fork wants few of thousands."""
+        statement = "SELECT key FROM turns WHERE key BETWEEN ? AND ? AND ended ORDER BY ended DESC"
+        for (key,) in self._query(statement, *record.keys):
+            yield from self._turns("key = ?", key)
 
     def unfinished_turns(self, record: Record) -> list[StoredTurn]:
         return self._turns("ended IS NULL AND key BETWEEN ? AND ? ORDER BY key", *record.keys)
