@@ -72,6 +72,16 @@ async def test_a_rewind_names_those_whose_content_is_missing_or_wrong(conversati
     assert files(home.workspace) == end
 
 
+async def test_one_that_is_already_right_is_kept_though_lfs_has_lost_its_copy(conversation, work, home):
+    start = files(home.workspace)
+    await work(conversation, "echo 1 >plain; rm -r .git/lfs/objects/*; touch -d 2001-01-01 c.bin")
+
+    await conversation.rewind(0)
+
+    assert files(home.workspace) == start
+    assert not [notice for notice in of(Notice, await stored(conversation)) if "c.bin" in notice.text]
+
+
 @pytest.mark.limit("host.git.lfs:MAX_READ_BYTES MAX_HELD_BYTES LEAST_BYTES")
 async def test_large_ones_are_left_as_they_are_and_cost_no_other_file_its_checkpoint(conversation, work, home):
     place = home.workspace

@@ -25,6 +25,8 @@ async def restore(
     filters = await scope.select(git, entries)
     lacking = {path for path in filters if lfs.NOT_HELD.keys() & {entries[path].old_object, entries[path].object}}
     if not is_new:
+        for path in await _already_right(git, {path: entries[path] for path in {*lfs.among(filters)} - lacking}):
+            del filters[path]
         lacking |= await _irreplaceable(git, entries, {path: filters[path] for path in filters.keys() - lacking})
     paths = [path for path in filters if path not in lacking and (path not in changed or changed[path].is_deletion)]
     await _write(git, {path: entries[path] for path in paths if is_ignore_file(path)}, scope.within)
@@ -38,6 +40,12 @@ async def restore(
         del rest[path.removeprefix("./")]
     written = await _write(git, rest, scope.within)
     return sorted([*lacking, *await lfs.fill_in(git, lfs.among(await git.filtered(written)))])  # by the restored rules
+
+
+async def _already_right(git: Git, entries: dict[str, Entry]) -> list[str]:
+    """Once LFS has lost its copy, a snapshot has the content where the target has the pointer to that same content."""
+    wanted = {path: entry.object for path, entry in entries.items() if entry.mode == entry.old_mode}
+    return await lfs.only_copies(git, wanted)
 
 
 async def _irreplaceable(git: Git, entries: dict[str, Entry], filters: dict[str, str | None]) -> set[str]:
