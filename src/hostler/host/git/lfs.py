@@ -100,17 +100,17 @@ async def maybe_renamed(git: Git, paths: Iterable[str], missed: Iterable[str]) -
     return [path for path, status in files.items() if status.st_size.bit_length() in sizes]
 
 
-async def only_copies(git: Git, blobs: Mapping[str, str]) -> list[str]:
-    """The files whose blob is just their pointer, while the store lacks their content."""
-    if not blobs:
-        return []
+async def only_copies(git: Git, paths: list[str]) -> dict[str, str]:
+    """The files whose content the store lacks, each with the blob of its pointer."""
+    if not paths:
+        return {}
     store, algorithm = await _store(git), await git.line("rev-parse", "--show-object-format")
     return await asyncio.to_thread(
-        lambda: [
-            path
-            for path, pointer in _pointers(git.top, blobs)
-            if _blob(pointer, algorithm) == blobs[path] and not os.path.isfile(_place(store, pointer))
-        ]
+        lambda: {
+            path: _blob(pointer, algorithm)
+            for path, pointer in _pointers(git.top, paths)
+            if not os.path.isfile(_place(store, pointer))
+        }
     )
 
 

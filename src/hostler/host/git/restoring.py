@@ -25,9 +25,15 @@ async def restore(
     filters = await scope.select(git, entries)
     lacking = {path for path in filters if lfs.NOT_HELD.keys() & {entries[path].old_object, entries[path].object}}
     if not is_new:
-        for path in await _already_right(git, {path: entries[path] for path in {*lfs.among(filters)} - lacking}):
-            del filters[path]
-        lacking |= await _irreplaceable(git, entries, {path: filters[path] for path in filters.keys() - lacking})
+        doomed = [path for path in filters.keys() - lacking if entries[path].is_deletion]
+        only_copies = await lfs.only_copies(git, [path for path in lfs.among(filters) if path not in lacking])
+        for path, pointer in only_copies.items():
+            entry = entries[path]
+            if pointer == entry.old_object:  # the snapshot cannot bring it back either
+                lacking.add(path)
+            elif pointer == entry.object and entry.mode == entry.old_mode:  # it is already right
+                del filters[path]
+        lacking.update(await lfs.maybe_renamed(git, doomed, [entry.object for entry in entries.values()]))
     paths = [path for path in filters if path not in lacking and (path not in changed or changed[path].is_deletion)]
     await _write(git, {path: entries[path] for path in paths if is_ignore_file(path)}, scope.within)
     rest = {path: entries[path] for path in paths if not is_ignore_file(path)}
@@ -40,19 +46,6 @@ async def restore(
         del rest[path.removeprefix("./")]
     written = await _write(git, rest, scope.within)
     return sorted([*lacking, *await lfs.fill_in(git, lfs.among(await git.filtered(written)))])  # by the restored rules
-
-
-async def _already_right(git: Git, entries: dict[str, Entry]) -> list[str]:
-    """Once LFS has lost its copy, a snapshot has the content where the target has the pointer to that same content."""
-    wanted = {path: entry.object for path, entry in entries.items() if entry.mode == entry.old_mode}
-    return await lfs.only_copies(git, wanted)
-
-
-async def _irreplaceable(git: Git, entries: dict[str, Entry], filters: dict[str, str | None]) -> set[str]:
-    """Those of `filters` that may be the last copy of a file in LFS."""
-    doomed = [path for path in filters if entries[path].is_deletion]
-    renamed = await lfs.maybe_renamed(git, doomed, [entry.object for entry in entries.values()])
-    return {*renamed, *await lfs.only_copies(git, {path: entries[path].old_object for path in lfs.among(filters)})}
 
 
 async def _write(git: Git, entries: dict[str, Entry], within: str) -> list[str]:
